@@ -1,0 +1,40 @@
+file(GLOB sources CONFIGURE_DEPENDS
+     api/*.c inspect/*.c data/*.c pool/*.c heap/*.c backend/*.c backend/sim/*.c base/*.c)
+add_library(gpualloc_objects OBJECT ${sources})
+target_include_directories(gpualloc_objects PUBLIC include .)
+target_compile_options(gpualloc_objects PRIVATE -fno-plt -fno-semantic-interposition)
+set(dependencies PkgConfig::xxhash Threads::Threads ${CMAKE_DL_LIBS})
+
+if(GPUALLOC_CUDA AND CUDAToolkit_FOUND)
+    message(STATUS "gpualloc: the CUDA back end uses toolkit ${CUDAToolkit_VERSION}")
+    set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)
+    add_custom_command(
+        OUTPUT ${fatbin}
+        COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -fatbin -arch=all -Wno-deprecated-gpu-targets --threads 0
+                -Xfatbin=-compress-all -I. backend/cuda/kernels.cu -o ${fatbin}
+        DEPENDS backend/cuda/kernels.cu backend/cuda/kernels.h base/noise.h base/portable.h base/xxh3.h
+        WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+    target_sources(gpualloc_objects PRIVATE backend/cuda/cuda.c ${fatbin})
+    set_source_files_properties(backend/cuda/cuda.c PROPERTIES
+                                OBJECT_DEPENDS ${fatbin} COMPILE_DEFINITIONS GA_FATBIN="${fatbin}")
+    list(APPEND dependencies CUDA::cudart_static)
+else()
+    message(STATUS "gpualloc: no CUDA toolkit of 12.5 or later, so this build has only the simulated device")
+    target_sources(gpualloc_objects PRIVATE backend/cuda/absent.c)
+endif()
+target_link_libraries(gpualloc_objects PRIVATE ${dependencies})
+
+add_library(gpualloc SHARED $<TARGET_OBJECTS:gpualloc_objects>)
+add_library(gpualloc_static STATIC $<TARGET_OBJECTS:gpualloc_objects>)
+foreach(library gpualloc gpualloc_static)
+    add_library(gpualloc::${library} ALIAS ${library})
+    set_target_properties(${library} PROPERTIES OUTPUT_NAME gpualloc)
+    target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+                                                 $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+    target_link_libraries(${library} PRIVATE ${dependencies})
+endforeach()
+set_target_properties(gpualloc PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+# nodelete: helper threads and exit handlers outlive a dlclose.
+target_link_options(gpualloc PRIVATE LINKER:-z,nodelete LINKER:--no-undefined LINKER:-Bsymbolic-functions
+                    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

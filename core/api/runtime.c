@@ -1,0 +1,118 @@
+#include "api/checks.h"
+#include "api/settings.h"
+#include "base/crew.h"
+#include "pool/pool.h"
+
+#include <stdlib.h>
+
+_Atomic ga_phase ga_current_phase;
+
+static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
+
+static void after_fork_in_child(void) {
+    if (ga_current_phase != GA_UNSTARTED || pthread_mutex_trylock(&starting))
+        ga_current_phase = GA_FORKED;
+    else
+        pthread_mutex_unlock(&starting);
+}
+
+static void on_process_exit(void) {
+    if (ga_current_phase == GA_RUNNING || ga_current_phase == GA_WATCHED)
+        ga_current_phase = GA_EXITING;
+}
+
+__attribute__((constructor)) static void watch_for_fork(void) {
+    pthread_atfork(NULL, NULL, after_fork_in_child);
+}
+
+/* Registered after the driver has started, so that it runs before the driver's own. */
+static void watch_for_exit(void) {
+    atexit(on_process_exit);
+}
+
+static void default_options(gpualloc_pool_options *options) {
+    options->limit = ga_settings_limit(ga_devices[options->device].facts.total_bytes);
+    options->ipc = ga_set.ipc;
+}
+
+static gpualloc_status open_backend(void) {
+    bool installed = false;
+    if (ga_set.backend != GA_CHOOSE_SIM && !ga_cuda_open(&ga_driver, &installed)) {
+        ga_set.backend = GA_CHOOSE_CUDA;
+    } else if (ga_set.backend == GA_CHOOSE_CUDA || installed) {
+        return GPUALLOC_NO_DEVICE;
+    } else {
+        ga_set.backend = GA_CHOOSE_SIM;
+        ga_sim_open(&ga_driver, &ga_set.sim);
+    }
+    ga_faults_inject(&ga_driver, ga_set.inject);
+    return ga_devices_start();
+}
+
+static gpualloc_status start(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    GA_TRY(ga_settings_load());
+    if (open_backend())
+        return GA_FAIL(NO_DEVICE, "%s; GPUALLOC_BACKEND=sim selects the simulated device",
+                       gpualloc_last_error());
+    ga_crew_cap = ga_set.threads;
+    ga_default_options = default_options;
+    pthread_once(&once, watch_for_exit);
+    ga_current_phase = ga_set.inject == GA_FAULT_LEAK ? GA_WATCHED : GA_RUNNING;
+    return GPUALLOC_OK;
+}
+
+static gpualloc_status check_phase(void) {
+    if (ga_current_phase == GA_FORKED)
+        return GA_FAIL(UNSUPPORTED,
+                       "this process was forked after gpualloc had started, and CUDA does not survive "
+                       "fork: start the child with exec, or fork before the first call");
+    return ga_current_phase == GA_EXITING ? GA_FAIL(UNSUPPORTED, "the process is exiting") : GPUALLOC_OK;
+}
+
+gpualloc_status ga_ensure_started(void) {
+    if (ga_current_phase != GA_UNSTARTED)
+        return check_phase();
+    pthread_mutex_lock(&starting);
+    gpualloc_status status = ga_current_phase == GA_UNSTARTED ? start() : GPUALLOC_OK;
+    pthread_mutex_unlock(&starting);
+    return status;
+}
+
+gpualloc_status gpualloc_configure(const char *name, const char *value) {
+    GA_REQUIRE(name);
+    GA_REQUIRE(value);
+    GA_TRY(check_phase());
+    pthread_mutex_lock(&starting);
+    gpualloc_status status =
+        (ga_current_phase == GA_UNSTARTED ? ga_settings_choose : ga_settings_confirm)(name, value);
+    pthread_mutex_unlock(&starting);
+    return status;
+}
+
+gpualloc_status gpualloc_backend(const char **name) {
+    GA_REQUIRE(name);
+    GA_TRY(ga_ready());
+    *name = ga_driver.name;
+    return GPUALLOC_OK;
+}
+
+gpualloc_status ga_shutdown(void) {
+    size_t left = 0;
+    const char *violation = NULL;
+    if (ga_current_phase != GA_UNSTARTED) {
+        GA_TRY(ga_pools_shutdown());
+        violation = ga_sim_violation();
+        left = ga_set.backend == GA_CHOOSE_SIM ? ga_sim_close() : 0;
+    }
+    ga_map_shutdown();
+    ga_blocks_shutdown();
+    ga_settings_forget();
+    ga_current_phase = GA_UNSTARTED;
+    if (violation)
+        return GA_FAIL(CORRUPTED, "%s", violation);
+    if (left || ga_host_outstanding)
+        return GA_FAIL(CORRUPTED, "%zu driver objects and %zu host allocations leaked", left,
+                       ga_host_outstanding);
+    return GPUALLOC_OK;
+}

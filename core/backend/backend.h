@@ -1,0 +1,142 @@
+/* The whole contract with a driver: one table, with an entry for each driver call. Roll-back, capture and
+ * device switching live above it, so they run, and are tested, without a GPU. */
+#pragma once
+
+#include "base/base.h"
+#include "base/xxh3.h"
+
+enum { GA_MAX_DEVICES = 32 };
+
+/* CUDA's numbers. A back end may return others too. */
+typedef enum ga_result {
+    GA_SUCCESS = 0,
+    GA_INVALID_VALUE = 1,
+    GA_NO_MEMORY = 2,
+    GA_SHUTTING_DOWN = 4,
+    GA_NO_CONTEXT = 201,
+    GA_INVALID_HANDLE = 400,
+    GA_NOT_READY = 600,
+    GA_ILLEGAL_ADDRESS = 700,
+    GA_PEER_ALREADY_ENABLED = 704,
+    GA_CONTEXT_DESTROYED = 709,
+    GA_BREAKS_CAPTURE = 900,
+    GA_UNKNOWN = 999,
+} ga_result;
+
+#define GA_LEGACY_STREAM ((gpualloc_stream)0x1)
+#define GA_THREAD_STREAM ((gpualloc_stream)0x2)
+
+/* These handles, and null, name a different stream for each device that is current. */
+static inline bool ga_stream_is_implicit(gpualloc_stream stream) {
+    return (uintptr_t)stream <= (uintptr_t)GA_THREAD_STREAM;
+}
+
+static inline bool ga_stream_is_legacy(gpualloc_stream stream) {
+    return (uintptr_t)stream <= (uintptr_t)GA_LEGACY_STREAM;
+}
+
+typedef struct CUevent_st *ga_event;
+typedef unsigned long long ga_id; /* of a context, stream or capture: never reused */
+typedef unsigned long long ga_page;
+typedef void (*ga_callback)(void *argument);
+
+typedef struct ga_device_facts {
+    char name[128];
+    size_t total_bytes;
+    bool maps_pages; /* has virtual memory management, with pages of 2 MiB or less */
+} ga_device_facts;
+
+/* A context is always a device's primary one. "Here" means in the thread's current context. */
+/* clang-format off */
+#define GA_DRIVER_CALLS(X)                                                                                   \
+    X(device_count, (int *count), (count))                                                                   \
+    X(device_facts, (int device, ga_device_facts *facts), (device, facts))                                   \
+    X(context_open, (int device, ga_id *id), (device, id))                                                   \
+    X(context_id, (int device, ga_id *id), (device, id))             /* of one opened before */              \
+    X(context_active, (int device, bool *active), (device, active))  /* has anyone opened it? */             \
+    X(context_bind, (int device), (device))                                                                  \
+    X(context_push, (int device), (device))                                                                  \
+    X(current_id, (ga_id *id), (id))                                                                         \
+    X(current_device, (int *device), (device))                       /* 0 where there is none */             \
+    X(peer_enable, (int owner), (owner))                             /* for slabs; from here */              \
+                                                                                                             \
+    X(stream_create, (gpualloc_stream *stream), (stream))            /* here; non-blocking */                \
+    X(stream_destroy, (gpualloc_stream stream), (stream))                                                    \
+    X(stream_id, (gpualloc_stream stream, ga_id *id), (stream, id))  /* breaks that stream's capture */      \
+    X(stream_capturing, (gpualloc_stream stream, unsigned *yes), (stream, yes))                              \
+    X(stream_context, (gpualloc_stream stream, int *device, ga_id *id), (stream, device, id))                \
+    X(stream_wait, (gpualloc_stream stream, ga_event event), (stream, event))                                \
+    X(stream_synchronize, (gpualloc_stream stream), (stream))                                                \
+    X(stream_stall, (gpualloc_stream stream, uint32_t microseconds), (stream, microseconds))                 \
+    X(capture_id, (gpualloc_stream stream, ga_id *id), (stream, id))                                         \
+    /* Calls back, on any thread, once the graph and its launches are gone; not at all if this fails. */     \
+    X(capture_watch, (gpualloc_stream stream, ga_callback gone, void *argument), (stream, gone, argument))   \
+                                                                                                             \
+    X(event_create, (ga_event *event), (event))                      /* here */                              \
+    X(event_record, (ga_event event, gpualloc_stream stream), (event, stream))                               \
+    X(event_record_all, (ga_event event, int device), (event, device)) /* breaks every capture there */      \
+    X(event_query, (ga_event event), (event))                                                                \
+    X(event_synchronize, (ga_event event), (event))                                                          \
+                                                                                                             \
+    X(memory_available, (size_t *bytes), (bytes))                    /* here */                              \
+    X(address_reserve, (uintptr_t *start, size_t size, size_t align), (start, size, align))                  \
+    X(address_free, (uintptr_t start, size_t size), (start, size))                                           \
+    X(page_create, (ga_page *page, size_t size, int device), (page, size, device))                           \
+    X(page_destroy, (ga_page page), (page))                                                                  \
+    X(page_map, (uintptr_t start, size_t size, ga_page page), (start, size, page))                           \
+    X(page_unmap, (uintptr_t start, size_t size), (start, size))     /* does not wait for queued work */     \
+    X(page_open, (uintptr_t start, size_t size, int device), (start, size, device))                          \
+    X(slab_alloc, (uintptr_t *start, size_t size), (start, size))    /* here */                              \
+    X(slab_free, (uintptr_t start), (start))                         /* waits for the device */              \
+    X(host_register, (void *start, size_t size), (start, size))      /* here; portable */                    \
+    X(host_unregister, (void *start), (start))                       /* waits for the device */              \
+    X(pointer_kind, (const void *ptr, gpualloc_kind *kind, int *device), (ptr, kind, device))                \
+                                                                                                             \
+    X(copy, (void *dst, const void *src, size_t size, gpualloc_stream stream), (dst, src, size, stream))     \
+    X(fill, (void *dst, uint8_t byte, size_t size, gpualloc_stream stream), (dst, byte, size, stream))     \
+    X(noise, (void *dst, uint64_t seed, size_t size, gpualloc_stream stream), (dst, seed, size, stream))     \
+    X(hash_tasks, (ga_xxh3_task *tasks, size_t count, const ga_xxh3_key *key, gpualloc_stream stream),       \
+      (tasks, count, key, stream))                                   /* answers go to pinned memory */       \
+    X(hash_window, (const ga_xxh3_window *window, const ga_xxh3_key *key, gpualloc_stream stream),           \
+      (window, key, stream))
+
+#define GA_DECLARE_CALL(name, parameters, arguments) ga_result (*name) parameters;
+#define GA_LIST_CALL(name, parameters, arguments) .name = name,
+/* clang-format on */
+
+enum { GA_CAPTURE_RELAXED = 2 };
+
+typedef struct ga_backend {
+    const char *name;
+    GA_DRIVER_CALLS(GA_DECLARE_CALL)
+
+    /* These cannot fail, or only where there is nothing left to undo. */
+    void (*event_destroy)(ga_event event);
+    void (*context_pop)(void);
+    void (*swap_capture_mode)(unsigned *mode);
+    const char *(*describe)(ga_result result);
+} ga_backend;
+
+/* The table in force. It is set once, before any other thread can call through it. */
+extern ga_backend ga_driver;
+
+/* Turns a failed result into a status and this thread's message: "cannot <doing>: <why>". */
+__attribute__((cold)) gpualloc_status ga_driver_failure(ga_result result, const char *doing);
+
+static inline gpualloc_status ga_checked(ga_result result, const char *doing) {
+    return GA_LIKELY(!result) ? GPUALLOC_OK : ga_driver_failure(result, doing);
+}
+
+/* In relaxed mode a thread may query, wait and allocate without breaking anyone's capture. */
+static inline unsigned ga_relax(void) {
+    unsigned mode = GA_CAPTURE_RELAXED;
+    ga_driver.swap_capture_mode(&mode);
+    return mode;
+}
+
+static inline void ga_unrelax(unsigned mode) {
+    ga_driver.swap_capture_mode(&mode);
+}
+
+/* Sets `*installed` to whether the machine has an NVIDIA driver, working or not. */
+gpualloc_status ga_cuda_open(ga_backend *backend, bool *installed);

@@ -1,0 +1,137 @@
+#include "base/crew.h"
+#include "data/queue.h"
+
+/* Below this, waking the helpers costs more than the driver's own staging. */
+#define WORTH_SHARING (2 * GA_MIB)
+#define SMALLEST_PIECE GA_MIB
+#define LARGEST_PIECE (8 * GA_MIB)
+
+/* An overlapping copy goes in pieces of the distance moved, or through scratch memory where those are small.
+ */
+#define LARGEST_DETOUR (16 * GA_MIB)
+
+static size_t distance(const char *a, const char *b) {
+    return ga_max((uintptr_t)a, (uintptr_t)b) - ga_min((uintptr_t)a, (uintptr_t)b);
+}
+
+static void move_on_host(ga_span dst, ga_span src) {
+    if (dst.size >= WORTH_SHARING && distance(dst.start, src.start) >= dst.size)
+        ga_crew_copy(dst.start, src.start, dst.size);
+    else
+        memmove(dst.start, src.start, dst.size);
+}
+
+/* ---- Pageable memory, through pinned slots ---- */
+
+typedef struct ends {
+    char *dst;
+    const char *src;
+} ends;
+
+static gpualloc_status send_up(ga_relay *relay, size_t offset, size_t size, char *slot) {
+    const ends *job = relay->job;
+    ga_crew_copy(slot, job->src + offset, size);
+    return ga_queue_copy(relay->queue, job->dst + offset, slot, size);
+}
+
+static gpualloc_status send_down(ga_relay *relay, size_t offset, size_t size, char *slot) {
+    const ends *job = relay->job;
+    return ga_queue_copy(relay->queue, slot, job->src + offset, size);
+}
+
+static void receive_down(ga_relay *relay, size_t offset, size_t size, const char *slot) {
+    const ends *job = relay->job;
+    ga_crew_copy(job->dst + offset, slot, size);
+}
+
+static gpualloc_status stage(const ga_queue *queue, ga_span dst, ga_span src) {
+    bool up = src.kind == GPUALLOC_HOST;
+    /* As in CUDA, the source is read after the work before it, which may be writing there. */
+    if (up)
+        GA_TRY(ga_catch_up(queue->order, queue->device));
+    return ga_relay_run(&(ga_relay){
+        .queue = queue,
+        .total = dst.size,
+        .piece = ga_clamp(ga_round_up(dst.size / 8, SMALLEST_PIECE), SMALLEST_PIECE, LARGEST_PIECE),
+        .unit_bytes = 1,
+        .send = up ? send_up : send_down,
+        .receive = up ? NULL : receive_down,
+        .job = &(ends){dst.start, src.start},
+    });
+}
+
+/* ---- The other ways ---- */
+
+/* A graph reads its source at every launch, long after the caller's memory may have gone. */
+static gpualloc_status copy_snapshot(const ga_queue *queue, ga_span dst, ga_span src) {
+    char *snapshot;
+    GA_TRY(ga_scratch_alloc(queue, GPUALLOC_PINNED, src.size, &snapshot));
+    memcpy(snapshot, src.start, src.size);
+    gpualloc_status status = ga_queue_copy(queue, dst.start, snapshot, dst.size);
+    ga_scratch_free(queue, snapshot);
+    return status;
+}
+
+static gpualloc_status slide(const ga_queue *queue, ga_span dst, ga_span src, size_t piece, char *detour) {
+    for (size_t done = 0, size; done < dst.size; done += size) {
+        size = ga_min(piece, dst.size - done);
+        size_t offset = dst.start < src.start ? done : dst.size - done - size;
+        if (detour)
+            GA_TRY(ga_queue_copy(queue, detour, src.start + offset, size));
+        GA_TRY(ga_queue_copy(queue, dst.start + offset, detour ? detour : src.start + offset, size));
+    }
+    return GPUALLOC_OK;
+}
+
+static gpualloc_status copy_overlapping(const ga_queue *queue, ga_span dst, ga_span src) {
+    size_t moved = distance(dst.start, src.start), piece = ga_min(dst.size, LARGEST_DETOUR);
+    if (moved >= piece / 4)
+        return slide(queue, dst, src, moved, NULL);
+    char *detour;
+    gpualloc_status status = ga_scratch_alloc(queue, GPUALLOC_DEVICE, piece, &detour);
+    GA_TRY(status == GPUALLOC_OUT_OF_MEMORY ? ga_scratch_alloc(queue, GPUALLOC_PINNED, piece, &detour)
+                                            : status);
+    status = slide(queue, dst, src, piece, detour);
+    ga_scratch_free(queue, detour);
+    return status;
+}
+
+static gpualloc_status route(const ga_queue *queue, ga_span dst, ga_span src, bool source_is_now) {
+    bool captured = ga_is_captured(queue->order);
+    if (captured && source_is_now)
+        return copy_snapshot(queue, dst, src);
+    if (distance(dst.start, src.start) < dst.size)
+        return copy_overlapping(queue, dst, src);
+    if (!captured && (dst.kind == GPUALLOC_HOST || src.kind == GPUALLOC_HOST) && dst.size >= WORTH_SHARING &&
+        ga_crew_cap)
+        return stage(queue, dst, src);
+    return ga_queue_copy(queue, dst.start, src.start, dst.size);
+}
+
+static gpualloc_status copy(ga_span dst, ga_span src, const ga_order *order, bool source_is_now) {
+    if (dst.start == src.start)
+        return GPUALLOC_OK;
+    if (dst.kind != GPUALLOC_DEVICE && src.kind != GPUALLOC_DEVICE && !ga_is_captured(order)) {
+        GA_TRY(ga_catch_up(order, GPUALLOC_CURRENT_DEVICE));
+        move_on_host(dst, src);
+        return GPUALLOC_OK;
+    }
+    int device = dst.kind == GPUALLOC_DEVICE ? dst.device : src.device;
+    if (!order && src.kind == GPUALLOC_DEVICE && src.device != device)
+        GA_TRY(ga_catch_up(NULL, src.device));
+    ga_queue queue;
+    GA_TRY(ga_queue_open(&queue, order, device));
+    return ga_queue_close(&queue, route(&queue, dst, src, source_is_now));
+}
+
+gpualloc_status ga_copy(ga_span dst, ga_span src, const ga_order *order) {
+    return copy(dst, src, order, src.kind == GPUALLOC_HOST);
+}
+
+gpualloc_status ga_copy_into_new(ga_span dst, ga_span src, const ga_order *order) {
+    bool source_is_now = src.kind == GPUALLOC_HOST || (src.kind == GPUALLOC_PINNED && ga_is_captured(order));
+    if (dst.kind == GPUALLOC_DEVICE || !source_is_now)
+        return copy(dst, src, order, source_is_now);
+    move_on_host(dst, src);
+    return GPUALLOC_OK;
+}

@@ -1,0 +1,32 @@
+/* Copy, fill and hash, on ranges that have been checked and are not empty. With no order a call is plain: it
+ * follows the work on the legacy stream, as cudaMemcpy does, and is over when it returns. */
+#pragma once
+
+#include "pool/order.h"
+
+typedef struct ga_span {
+    char *start;
+    size_t size;
+    gpualloc_kind kind;
+    int device; /* of device memory; otherwise GPUALLOC_CURRENT_DEVICE */
+} ga_span;
+
+static inline ga_span ga_span_of(const void *start, size_t size, gpualloc_kind kind, int device) {
+    return (ga_span){(char *)start, size, kind, kind == GPUALLOC_DEVICE ? device : GPUALLOC_CURRENT_DEVICE};
+}
+
+gpualloc_status ga_copy(ga_span dst, ga_span src, const ga_order *order);
+
+/* As a copy into a block that is new, and so idle if it is the CPU's. A capture keeps any host source as it
+ * is now. */
+gpualloc_status ga_copy_into_new(ga_span dst, ga_span src, const ga_order *order);
+
+typedef struct ga_pattern {
+    bool is_noise;
+    uint64_t value; /* a byte, or a seed */
+} ga_pattern;
+
+gpualloc_status ga_fill(ga_span dst, ga_pattern pattern, const ga_order *order);
+
+/* These spans may be empty. */
+gpualloc_status ga_hash(const ga_span *spans, size_t count, uint64_t seed, uint64_t *hashes);

@@ -1,0 +1,98 @@
+#include "heap/map.h"
+
+#include "base/host.h"
+
+#include <sys/mman.h>
+
+static_assert(GA_GRAIN == 1 << GA_GRAIN_BITS, "tier 0 has a slot for every grain");
+
+_Atomic(ga_zone *) ga_zones[1 << (GA_ADDRESS_BITS - GA_ZONE_BITS)];
+
+static ga_lock zones_lock;
+static size_t lowest_zone = SIZE_MAX, highest_zone;
+
+static gpualloc_status add_zone(size_t index) {
+    ga_acquire(&zones_lock);
+    ga_zone *zone = ga_zones[index];
+    if (!zone && (zone = ga_host_map(sizeof(ga_zone), GA_UNIT))) {
+        /* One block would otherwise cost a huge page of table. */
+        madvise(zone, sizeof(ga_zone), MADV_NOHUGEPAGE);
+        ga_zones[index] = zone;
+        lowest_zone = ga_min(lowest_zone, index);
+        highest_zone = ga_max(highest_zone, index);
+    }
+    ga_release(&zones_lock);
+    return zone ? GPUALLOC_OK : GPUALLOC_OUT_OF_MEMORY;
+}
+
+static atomic_bool *cover_flag(ga_zone *zone, uintptr_t address) {
+    return &zone->covered[(uint32_t)address / GA_UNIT];
+}
+
+gpualloc_status ga_map_cover(uintptr_t start, size_t size) {
+    uintptr_t last = start + size - 1;
+    if (last >> GA_ADDRESS_BITS)
+        return GA_FAIL(UNSUPPORTED, "memory at %#zx is beyond the 48-bit address space", start);
+    for (size_t index = start >> GA_ZONE_BITS; index <= last >> GA_ZONE_BITS; index++)
+        GA_TRY(add_zone(index));
+    for (uintptr_t unit = start; unit < last; unit += GA_UNIT)
+        GA_POKE(*cover_flag(ga_zone_of(unit), unit), true);
+    return GPUALLOC_OK;
+}
+
+void ga_map_uncover(uintptr_t start, size_t size) {
+    for (uintptr_t unit = start; unit < start + size; unit += GA_UNIT) {
+        if (!ga_map_covers(unit))
+            continue;
+        ga_zone *zone = ga_zone_of(unit);
+        GA_POKE(*cover_flag(zone, unit), false);
+        /* Tier 0 is nearly all of the tables. A unit's share is 64 KiB, which is whole pages on any system.
+         */
+        madvise((void *)ga_zone_slot(zone, unit, 0), GA_UNIT / GA_GRAIN * sizeof(ga_slot), MADV_DONTNEED);
+    }
+}
+
+bool ga_map_covers(uintptr_t address) {
+    ga_zone *zone = ga_zone_of(address);
+    return zone && GA_PEEK(*cover_flag(zone, address));
+}
+
+/* A block is smaller than the next tier's slot, so except in the last tier it starts a bounded way back. */
+static ga_block *nearest_in_tier(uintptr_t address, unsigned tier) {
+    size_t step = (size_t)1 << GA_TIER_SHIFT(tier);
+    size_t slots = tier == GA_TIERS - 1 ? SIZE_MAX : (1 << GA_TIER_STEP) + 1;
+    ga_zone *zone;
+    for (uintptr_t at = ga_round_down(address, step); slots-- && (zone = ga_zone_of(at)); at -= step) {
+        ga_block *block = atomic_load_explicit(ga_zone_slot(zone, at, tier), memory_order_acquire);
+        uintptr_t start = block ? ga_start(block) : 0;
+        if (start - at < step && start <= address)
+            return block;
+    }
+    return NULL;
+}
+
+ga_block *ga_map_find_inner(uintptr_t address) {
+    ga_block *nearest = ga_map_find(address);
+    if (nearest || !ga_map_covers(address))
+        return nearest;
+    uintptr_t nearest_start = 0;
+    for (unsigned tier = 0; tier < GA_TIERS; tier++) {
+        ga_block *block = nearest_in_tier(address, tier);
+        uintptr_t start = block ? ga_start(block) : 0;
+        if (start > nearest_start && start <= address) {
+            nearest = block;
+            nearest_start = start;
+        }
+    }
+    return nearest;
+}
+
+void ga_map_shutdown(void) {
+    for (size_t index = lowest_zone; index <= highest_zone; index++) {
+        if (ga_zones[index])
+            ga_host_unmap(ga_zones[index], sizeof(ga_zone));
+        GA_POKE(ga_zones[index], NULL);
+    }
+    lowest_zone = SIZE_MAX;
+    highest_zone = 0;
+}

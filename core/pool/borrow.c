@@ -1,0 +1,106 @@
+/* Serving a request from a lane's own ranges and idle ones together. Ranges of two lanes never merge, so a
+ * gap may be large enough only as a run of both. */
+#include "pool/pool.h"
+
+/* A small request borrows extra, up to this much, so that the next ones hit. */
+#define LARGEST_ADVANCE (2 * GA_MIB)
+#define SMALLEST_ADVANCE (64 * GA_KIB)
+
+void ga_lock_with_idle(ga_lane *lane) {
+    if (lane != lane->pool->idle)
+        ga_acquire(&lane->lock);
+    ga_acquire(&lane->pool->idle->lock);
+}
+
+void ga_unlock_with_idle(ga_lane *lane) {
+    ga_release(&lane->pool->idle->lock);
+    if (lane != lane->pool->idle)
+        ga_release(&lane->lock);
+}
+
+ga_block *ga_run_first(const ga_heap *one, const ga_heap *other, ga_block *block) {
+    for (ga_block *left; left = GA_PEEK(block->left), ga_heap_has(one, left) || ga_heap_has(other, left);)
+        block = left;
+    return block;
+}
+
+ga_block *ga_run_last(const ga_heap *one, const ga_heap *other, ga_block *block) {
+    while (ga_heap_has(one, block->right) || ga_heap_has(other, block->right))
+        block = block->right;
+    return block;
+}
+
+static bool run_fits(const ga_heap *own, const ga_heap *idle, ga_block *member, const ga_want *want) {
+    return ga_fits(ga_start(ga_run_first(own, idle, member)), ga_end(ga_run_last(own, idle, member)),
+                   want->size, want->align);
+}
+
+/* Moves the idle parts of the run, from the request's start and for `reach` bytes, into the lane. Returns the
+ * lane's range that then holds the request, or null when the host is out of memory. */
+static ga_block *annex(ga_heap *own, ga_heap *idle, ga_block *member, const ga_want *want, size_t reach) {
+    ga_block *part = ga_run_first(own, idle, member);
+    uintptr_t start = ga_round_up(ga_start(part), want->align);
+    uintptr_t end = ga_min(start + reach, ga_end(ga_run_last(own, idle, member)));
+    while (ga_end(part) <= start)
+        part = part->right;
+    for (;; part = part->right) {
+        if (GA_PEEK(part->owner) == ga_owner(idle, GA_FREE)) {
+            if (!ga_heap_prepare(idle))
+                return NULL;
+            uintptr_t from = ga_max(start, ga_start(part));
+            part = ga_heap_give(own, ga_heap_carve(idle, part, from, ga_min(end, ga_end(part)) - from), 0);
+        }
+        if (ga_end(part) >= end)
+            return part;
+    }
+}
+
+static ga_block *find_run(ga_heap *own, ga_heap *idle, const ga_want *want, size_t patience) {
+    ga_block *member = ga_heap_find(idle, want->size, want->align, patience);
+    if (member || own == idle || own->bytes + idle->bytes < want->size)
+        return member;
+    while (patience-- && (member = ga_heap_next(idle, member)))
+        if (run_fits(own, idle, member, want))
+            return member;
+    return NULL;
+}
+
+/* A capture keeps what it borrows for as long as its graph lives, so it takes no more than it needs. */
+static size_t reach_for(const ga_lane *lane, const ga_want *want) {
+    return ga_max(want->size,
+                  lane->graph ? 0 : ga_clamp(lane->live_capacity, SMALLEST_ADVANCE, LARGEST_ADVANCE));
+}
+
+static gpualloc_status find_range(ga_lane *lane, const ga_want *want, ga_block *fresh, size_t patience,
+                                  ga_block **range) {
+    ga_lane *idle = lane->pool->idle;
+    ga_heap *own = &lane->heap, *spare = &idle->heap;
+    ga_lane_unshelve(lane);
+    ga_lane_unshelve(idle);
+    ga_lane_recall(lane);
+    ga_block *member = fresh ? ga_heap_give(spare, fresh, 0) : NULL;
+    if (!ga_heap_prepare(own))
+        return GPUALLOC_OUT_OF_MEMORY;
+    if ((*range = ga_heap_find(own, want->size, want->align, patience)))
+        return GPUALLOC_OK;
+    if (!member || !run_fits(own, spare, member, want))
+        member = find_run(own, spare, want, patience);
+    *range = member && own != spare ? annex(own, spare, member, want, reach_for(lane, want)) : member;
+    return member && !*range ? GPUALLOC_OUT_OF_MEMORY : GPUALLOC_OK;
+}
+
+gpualloc_status ga_borrow(ga_lane *lane, const ga_want *want, ga_block *fresh, size_t patience,
+                          ga_graph *graph, void **ptr) {
+    ga_block *range = NULL;
+    ga_lock_with_idle(lane);
+    gpualloc_status status = find_range(lane, want, fresh, patience, &range);
+    if (range) {
+        ga_block *block =
+            ga_heap_carve(&lane->heap, range, ga_round_up(ga_start(range), want->align), want->size);
+        ga_map_insert(block);
+        *ptr = ga_lane_hand_out(lane, block, want);
+        block->graph = ga_graph_retain(graph);
+    }
+    ga_unlock_with_idle(lane);
+    return status;
+}

@@ -1,0 +1,25 @@
+/* The fences that one lane has in flight on one device, oldest first. Each is a CUDA event that stands for a
+ * run of the lane's epochs. The lane's lock guards it. */
+#pragma once
+
+#include "pool/order.h"
+
+enum { GA_TIMELINE_DEPTH = 8 };
+
+typedef struct ga_timeline {
+    unsigned oldest, count;
+    uint64_t first_epoch[GA_TIMELINE_DEPTH];
+    ga_event
+        events[GA_TIMELINE_DEPTH]; /* made on first use and kept, so one may be waited for with no lock */
+} ga_timeline;
+
+/* Records on the stream, or, where that is null, across the whole device. */
+gpualloc_status ga_timeline_record(ga_timeline *line, uint64_t epoch, int device, const ga_order *order);
+
+/* Drops the fences that have passed, and lowers `*passed` below the first epoch still in flight. */
+gpualloc_status ga_timeline_poll(ga_timeline *line, uint64_t *passed);
+
+/* The event that covers all in flight, or null. */
+ga_event ga_timeline_newest(const ga_timeline *line);
+
+void ga_timeline_destroy(ga_timeline *line);
