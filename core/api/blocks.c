@@ -1,8 +1,8 @@
 /* Entry points that allocate, free and describe blocks. A null `stream` here marks a plain call. */
-#include "pool/blocks.h"
-
 #include "api/checks.h"
-#include "api/settings.h"
+#include "inspect/inspect.h"
+
+#include <string.h>
 
 static gpualloc_status check_size(size_t size) {
     if (GA_UNLIKELY(size > GA_SIZE_LIMIT))
@@ -64,20 +64,21 @@ static gpualloc_status allocate(void **ptr, const gpualloc_request *request, con
 
     ga_want want = ga_want_bytes(request->size, request->align, request->tag);
     bool initialised = request->zero || request->source;
+    bool watched = ga_phase_now() == GA_WATCHED;
     /* A warm call need not ask for its stream's device. */
-    if (order && !initialised && !request->pool && request->kind == GPUALLOC_DEVICE &&
+    if (order && !watched && !initialised && !request->pool && request->kind == GPUALLOC_DEVICE &&
         (*ptr = ga_alloc_routed(NULL, order->key, &want)))
         return GPUALLOC_OK;
     gpualloc_pool *pool;
     void *block;
     GA_TRY(choose_pool(request, order, &pool));
-    GA_TRY(ga_alloc(pool, order, &want, &block));
+    GA_TRY(watched ? ga_inspect_alloc(pool, order, &want, &block) : ga_alloc(pool, order, &want, &block));
     gpualloc_status status = GPUALLOC_OK;
     if (initialised)
         status =
             initialise(ga_span_of(block, request->size, pool->kind, pool->device), request, source, order);
     if (status)
-        ga_free(block, GA_FREE_DEFERRED);
+        gpualloc_free_deferred(block);
     else
         *ptr = block;
     return status;
@@ -121,11 +122,8 @@ __attribute__((noinline)) static gpualloc_status release(void *ptr, ga_free_mode
     ga_phase phase = ga_phase_now();
     if (!ptr || phase == GA_FORKED)
         return GPUALLOC_OK;
-    if (phase == GA_EXITING || phase == GA_UNSTARTED)
-        return ga_free(ptr, GA_FREE_DEFERRED);
-    gpualloc_block_info info;
-    if (phase == GA_WATCHED && ga_describe(ptr, &info) && ga_fault_strikes(info.size))
-        return GPUALLOC_OK;
+    if (GA_UNLIKELY(phase != GA_RUNNING))
+        return phase == GA_WATCHED ? ga_inspect_free(ptr, mode, stream) : ga_inspect_free(ptr, GA_FREE_DEFERRED, NULL);
     return stream ? ga_free_on_any_stream(ptr, *stream) : ga_free(ptr, mode);
 }
 
@@ -168,7 +166,8 @@ static gpualloc_status move(void **ptr, size_t size, const gpualloc_block_info *
     GA_TRY(gpualloc_alloc(
         &moved, &(gpualloc_request){.size = size, .align = old->align, .pool = old->pool, .tag = old->tag}));
     gpualloc_status status = gpualloc_copy(moved, *ptr, ga_min(size, old->size));
-    if (status || (status = gpualloc_free(*ptr))) {
+    /* Guard mode prints the damage that it finds, and frees the block all the same. */
+    if (status || ((status = gpualloc_free(*ptr)) && status != GPUALLOC_CORRUPTED)) {
         gpualloc_free_deferred(moved);
         return status;
     }
@@ -189,6 +188,8 @@ gpualloc_status gpualloc_resize(void **ptr, size_t size) {
     bool done = false;
     GA_TRY(check_size(size));
     GA_TRY(gpualloc_query(*ptr, &info));
-    GA_TRY(ga_resize_in_place(*ptr, size, &done));
+    if (info.base != *ptr)
+        return ga_not_a_block(*ptr);
+    GA_TRY(ga_inspect_resize_in_place(*ptr, info.size, size, &done));
     return done ? GPUALLOC_OK : move(ptr, size, &info);
 }

@@ -23,6 +23,12 @@ gpualloc_status gpualloc_device_query(int device, gpualloc_device_info *info) {
     return GPUALLOC_OK;
 }
 
+gpualloc_status gpualloc_device_select(int device) {
+    GA_TRY(ga_ready());
+    GA_TRY(ga_device_open(&device));
+    return ga_checked(ga_driver.context_bind(device), "make the device current");
+}
+
 gpualloc_status gpualloc_stream_create(gpualloc_stream *stream, int device) {
     GA_REQUIRE(stream);
     *stream = NULL;

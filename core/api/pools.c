@@ -1,6 +1,7 @@
 /* Entry points for pools. */
 #include "api/checks.h"
-#include "pool/pool.h"
+#include "base/host.h"
+#include "inspect/inspect.h"
 
 gpualloc_status gpualloc_pool_create(gpualloc_pool **pool, const gpualloc_pool_options *options) {
     GA_REQUIRE(pool);
@@ -13,6 +14,7 @@ gpualloc_status gpualloc_pool_create(gpualloc_pool **pool, const gpualloc_pool_o
                        ga_pretty(options->limit).text, ga_pretty(GA_UNIT).text);
     GA_TRY(ga_ready());
     gpualloc_pool_options resolved = *options;
+    resolved.ipc |= ga_guarding; /* compute-sanitizer tracks blocks only in slabs */
     GA_TRY(ga_device_choose(&resolved.device));
     ga_pools_reap(GA_POLL);
     return ga_pool_create(pool, &resolved);
@@ -54,6 +56,7 @@ gpualloc_status gpualloc_pool_reserve(gpualloc_pool *pool, size_t bytes) {
 
 gpualloc_status gpualloc_pool_trim(gpualloc_pool *pool, size_t keep) {
     GA_TRY(admit(pool));
+    ga_guard_flush(pool);
     ga_pools_reap(GA_WAIT);
     return ga_pool_trim(pool, keep, GA_WAIT);
 }
@@ -67,7 +70,20 @@ gpualloc_status gpualloc_pool_share(gpualloc_pool *pool, int peer) {
 gpualloc_status gpualloc_pool_check(gpualloc_pool *pool) {
     GA_REQUIRE(pool);
     GA_TRY(ga_ready());
-    return ga_pool_check(pool);
+    GA_TRY(ga_pool_check(pool));
+    return ga_guarding ? ga_guard_check(pool) : GPUALLOC_OK;
+}
+
+gpualloc_status gpualloc_pool_walk(gpualloc_pool *pool, gpualloc_visitor visit, void *user) {
+    gpualloc_block_info *blocks;
+    size_t count;
+    GA_REQUIRE(visit);
+    GA_TRY(admit(pool));
+    GA_TRY(ga_pool_list(pool, &blocks, &count));
+    for (size_t i = 0; i < count; i++)
+        visit(&blocks[i], user);
+    ga_host_free(blocks);
+    return GPUALLOC_OK;
 }
 
 /* In a child and at exit, the system is about to take everything back. */
@@ -76,6 +92,8 @@ static gpualloc_status end(gpualloc_pool *pool, bool waits) {
         return GPUALLOC_OK;
     if (pool->standing)
         return GA_FAIL(INVALID_ARGUMENT, "a default pool lasts as long as the process: trim it instead");
+    pool->ending = !waits;
+    ga_guard_flush(pool);
     if (waits)
         return ga_pool_destroy(pool, GA_WAIT);
     ga_pool_abandon(pool);

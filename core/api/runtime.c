@@ -1,7 +1,7 @@
 #include "api/checks.h"
 #include "api/settings.h"
 #include "base/crew.h"
-#include "pool/pool.h"
+#include "inspect/inspect.h"
 
 #include <stdlib.h>
 
@@ -25,6 +25,12 @@ __attribute__((constructor)) static void watch_for_fork(void) {
     pthread_atfork(NULL, NULL, after_fork_in_child);
 }
 
+/* With the lowest priority, it runs after every other exit handler and destructor has had its chance. */
+__attribute__((destructor(101))) static void report_leaks(void) {
+    if (ga_guarding && ga_current_phase == GA_EXITING)
+        ga_report_leaks();
+}
+
 /* Registered after the driver has started, so that it runs before the driver's own. */
 static void watch_for_exit(void) {
     atexit(on_process_exit);
@@ -32,7 +38,7 @@ static void watch_for_exit(void) {
 
 static void default_options(gpualloc_pool_options *options) {
     options->limit = ga_settings_limit(ga_devices[options->device].facts.total_bytes);
-    options->ipc = ga_set.ipc;
+    options->ipc = ga_set.ipc || ga_guarding;
 }
 
 static gpualloc_status open_backend(void) {
@@ -55,10 +61,12 @@ static gpualloc_status start(void) {
     if (open_backend())
         return GA_FAIL(NO_DEVICE, "%s; GPUALLOC_BACKEND=sim selects the simulated device",
                        gpualloc_last_error());
+    GA_TRY(ga_trace_open(ga_set.trace));
+    ga_guarding = ga_set.guard;
     ga_crew_cap = ga_set.threads;
     ga_default_options = default_options;
     pthread_once(&once, watch_for_exit);
-    ga_current_phase = ga_set.inject == GA_FAULT_LEAK ? GA_WATCHED : GA_RUNNING;
+    ga_current_phase = ga_set.guard || *ga_set.trace || ga_set.inject == GA_FAULT_LEAK ? GA_WATCHED : GA_RUNNING;
     return GPUALLOC_OK;
 }
 
@@ -81,7 +89,6 @@ gpualloc_status ga_ensure_started(void) {
 
 gpualloc_status gpualloc_configure(const char *name, const char *value) {
     GA_REQUIRE(name);
-    GA_REQUIRE(value);
     GA_TRY(check_phase());
     pthread_mutex_lock(&starting);
     gpualloc_status status =
@@ -101,7 +108,9 @@ gpualloc_status ga_shutdown(void) {
     size_t left = 0;
     const char *violation = NULL;
     if (ga_current_phase != GA_UNSTARTED) {
+        ga_guard_flush(NULL);
         GA_TRY(ga_pools_shutdown());
+        ga_trace_open("");
         violation = ga_sim_violation();
         left = ga_set.backend == GA_CHOOSE_SIM ? ga_sim_close() : 0;
     }

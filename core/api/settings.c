@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
 #define PREFIX "GPUALLOC_"
@@ -78,6 +79,14 @@ static gpualloc_status read_ipc(const char *text, ga_settings *into) {
     return read_switch(text, &into->ipc);
 }
 
+static gpualloc_status read_guard(const char *text, ga_settings *into) {
+    return read_switch(text, &into->guard);
+}
+
+static gpualloc_status read_trace(const char *text, ga_settings *into) {
+    return keep_text(text, into->trace, sizeof into->trace);
+}
+
 static gpualloc_status read_threads(const char *text, ga_settings *into) {
     return read_number(text, 0, GA_CREW_LIMIT, &into->threads);
 }
@@ -119,6 +128,8 @@ static const setting settings[] = {
     SETTING(BACKEND, read_backend, backend),
     SETTING(LIMIT, read_limit, limit),
     SETTING(IPC, read_ipc, ipc),
+    SETTING(GUARD, read_guard, guard),
+    SETTING(TRACE, read_trace, trace),
     SETTING(THREADS, read_threads, threads),
     SETTING(INJECT, read_inject, inject),
     SETTING(SIM_DEVICES, read_sim_devices, sim.devices),
@@ -140,7 +151,7 @@ static gpualloc_status read_named(const char *name, const char *value, ga_settin
                                   const setting **which) {
     for (*which = settings; *which < settings + GA_COUNT(settings); ++*which)
         if (!strcasecmp(name, (*which)->variable + strlen(PREFIX)))
-            return read_setting(*which, value, into);
+            return value ? read_setting(*which, value, into) : GPUALLOC_OK;
     return GA_FAIL(INVALID_ARGUMENT, "there is no setting named '%.40s'", name);
 }
 
@@ -149,7 +160,8 @@ gpualloc_status ga_settings_choose(const char *name, const char *value) {
     ga_settings changed = chosen;
     GA_TRY(read_named(name, value, &changed, &which));
     chosen = changed;
-    chosen_in_code |= 1U << (which - settings);
+    uint32_t bit = 1U << (which - settings);
+    chosen_in_code = value ? chosen_in_code | bit : chosen_in_code & ~bit;
     return GPUALLOC_OK;
 }
 

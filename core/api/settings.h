@@ -4,12 +4,15 @@
 #include "backend/faults.h"
 #include "backend/sim/sim.h"
 
+#include <limits.h>
+
 typedef enum ga_choice { GA_CHOOSE_CUDA, GA_CHOOSE_SIM, GA_CHOOSE_AUTO } ga_choice;
 
 typedef struct ga_settings {
     ga_choice backend;
     char limit[64]; /* as written, since a share depends on the device; empty for none */
-    bool ipc;
+    bool ipc, guard;
+    char trace[PATH_MAX];
     size_t threads;
     ga_fault inject;
     ga_sim_options sim;
@@ -18,7 +21,7 @@ typedef struct ga_settings {
 /* Those in force, once the library has started. */
 extern ga_settings ga_set;
 
-/* Remembers a value given in code. */
+/* Remembers a value given in code, or with null forgets it. */
 gpualloc_status ga_settings_choose(const char *name, const char *value);
 
 /* Puts in force what code chose, then the environment, then the defaults. */

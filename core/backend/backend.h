@@ -115,6 +115,10 @@ typedef struct ga_backend {
     void (*context_pop)(void);
     void (*swap_capture_mode)(unsigned *mode);
     const char *(*describe)(ga_result result);
+
+    /* Tells a sanitizer that only part of a range in a slab may be touched. Both may be null. */
+    void *(*declare)(const void *start, size_t extent, const void *usable, size_t size);
+    void (*undeclare)(void *declaration);
 } ga_backend;
 
 /* The table in force. It is set once, before any other thread can call through it. */

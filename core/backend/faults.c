@@ -23,15 +23,21 @@ void ga_faults_count_calls(ga_backend *backend, ga_result failure) {
 }
 
 static ga_backend healthy;
+static ga_fault injected;
 
-bool ga_fault_strikes(size_t size) {
+/* Victims are picked by size and not by turn, so a fault stays put while a failing run is shrunk. */
+static bool strikes(size_t size) {
     return ga_noise_word(0, size) % 8 == 0;
+}
+
+bool ga_fault_loses_free(size_t size) {
+    return injected == GA_FAULT_LEAK && strikes(size);
 }
 
 static bool strikes_copy(const void *dst, size_t size) {
     gpualloc_kind kind;
     int device;
-    return ga_fault_strikes(size) && !healthy.pointer_kind(dst, &kind, &device) && kind == GPUALLOC_DEVICE;
+    return strikes(size) && !healthy.pointer_kind(dst, &kind, &device) && kind == GPUALLOC_DEVICE;
 }
 
 static ga_result flipping_copy(void *dst, const void *src, size_t size, gpualloc_stream stream) {
@@ -52,7 +58,7 @@ static ga_result lossy_copy(void *dst, const void *src, size_t size, gpualloc_st
 }
 
 static ga_result lossy_fill(void *dst, uint8_t byte, size_t size, gpualloc_stream stream) {
-    return byte == 0 && ga_fault_strikes(size) ? GA_SUCCESS : healthy.fill(dst, byte, size, stream);
+    return byte == 0 && strikes(size) ? GA_SUCCESS : healthy.fill(dst, byte, size, stream);
 }
 
 /* The page that this thread mapped last, until it has been mapped a second time. */
@@ -76,6 +82,7 @@ static ga_result forgetting_destroy(ga_page page) {
 
 void ga_faults_inject(ga_backend *backend, ga_fault fault) {
     healthy = *backend;
+    injected = fault;
     if (fault == GA_FAULT_BIT_FLIP) {
         backend->copy = flipping_copy;
     } else if (fault == GA_FAULT_LOST_COPY) {

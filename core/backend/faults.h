@@ -14,7 +14,7 @@ void ga_faults_count_calls(ga_backend *backend, ga_result failure);
     X(LOST_COPY, "lost-copy")   /* a copy to the device never happens */                                     \
     X(OVERLAP, "overlap")       /* one physical page backs two addresses */                                  \
     X(NOT_ZEROED, "not-zeroed") /* a fill with zeros never happens */                                        \
-    X(LEAK, "leak")             /* a free never happens; the entry points do this one */
+    X(LEAK, "leak")             /* a free never happens; the caller asks about this one */
 
 #define GA_FAULT_ENUMERATOR(id, name) GA_FAULT_##id,
 typedef enum ga_fault { GA_FAULTS(GA_FAULT_ENUMERATOR) } ga_fault;
@@ -22,5 +22,4 @@ typedef enum ga_fault { GA_FAULTS(GA_FAULT_ENUMERATOR) } ga_fault;
 /* Makes the back end do silent damage, for the stress harness to find. */
 void ga_faults_inject(ga_backend *backend, ga_fault fault);
 
-/* Victims are picked by size and not by turn, so a fault stays put while a failing run is shrunk. */
-bool ga_fault_strikes(size_t size);
+bool ga_fault_loses_free(size_t size);

@@ -53,6 +53,10 @@ static inline unsigned ga_log2(uint64_t nonzero) {
     return 63 - (unsigned)__builtin_clzll(nonzero);
 }
 
+static inline const char *ga_kind_name(gpualloc_kind kind) {
+    return kind == GPUALLOC_DEVICE ? "device" : kind == GPUALLOC_PINNED ? "pinned" : "host";
+}
+
 /* Sets this thread's message. The arguments may include gpualloc_last_error(), to add to it. */
 __attribute__((cold, format(printf, 1, 2))) void ga_explain(const char *format, ...);
 #define GA_FAIL(status, ...) (ga_explain(__VA_ARGS__), GPUALLOC_##status)

@@ -15,6 +15,9 @@ static inline ga_span ga_span_of(const void *start, size_t size, gpualloc_kind k
     return (ga_span){(char *)start, size, kind, kind == GPUALLOC_DEVICE ? device : GPUALLOC_CURRENT_DEVICE};
 }
 
+/* Waits for the order's stream, or for the legacy stream of `device`. */
+gpualloc_status ga_catch_up(const ga_order *order, int device);
+
 gpualloc_status ga_copy(ga_span dst, ga_span src, const ga_order *order);
 
 /* As a copy into a block that is new, and so idle if it is the CPU's. A capture keeps any host source as it

@@ -19,9 +19,6 @@ gpualloc_status ga_queue_close(ga_queue *queue, gpualloc_status status);
 
 gpualloc_status ga_queue_copy(const ga_queue *queue, void *dst, const void *src, size_t size);
 
-/* Waits for the order's stream, or for the legacy stream of `device`. */
-gpualloc_status ga_catch_up(const ga_order *order, int device);
-
 /* The library's own memory, which no user's limit or statistics count. */
 gpualloc_status ga_scratch_alloc(const ga_queue *queue, gpualloc_kind kind, size_t size, char **scratch);
 

@@ -34,6 +34,7 @@ struct ga_block {
     union {
         ga_block *next;  /* not live */
         const char *tag; /* live */
+        void *declaration; /* a margin: see ga_margin */
     };
     union {
         ga_block *previous;     /* free */
@@ -45,7 +46,9 @@ struct ga_block {
             uint32_t slack; /* live: `size` less the bytes asked for */
             uint8_t align_log2;
             bool shared; /* streams other than the freeing one may be using it */
+            bool has_margin;
         };
+        bool painted; /* a margin */
     };
 };
 

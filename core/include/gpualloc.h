@@ -163,7 +163,11 @@ GPUALLOC_API gpualloc_status gpualloc_pool_trim(gpualloc_pool *pool, size_t keep
 /* Lets device `peer` read and write a device pool's blocks, present and future. */
 GPUALLOC_API gpualloc_status gpualloc_pool_share(gpualloc_pool *pool, int peer);
 
-/* Verifies every invariant of the pool's bookkeeping. */
+/* Visits each block that was live when the call began, with no lock held. */
+typedef void (*gpualloc_visitor)(const gpualloc_block_info *block, void *user);
+GPUALLOC_API gpualloc_status gpualloc_pool_walk(gpualloc_pool *pool, gpualloc_visitor visit, void *user);
+
+/* Verifies every invariant of the pool's bookkeeping; and in guard mode, its red zones and poison. */
 GPUALLOC_API gpualloc_status gpualloc_pool_check(gpualloc_pool *pool);
 
 /* Waits as trim does. Refused while the pool has live blocks, and for a default pool. */
@@ -185,6 +189,9 @@ typedef struct gpualloc_device_info {
 GPUALLOC_API gpualloc_status gpualloc_device_count(int *count);
 GPUALLOC_API gpualloc_status gpualloc_device_query(int device, gpualloc_device_info *info);
 
+/* Makes the device this thread's current one, as cudaSetDevice does. */
+GPUALLOC_API gpualloc_status gpualloc_device_select(int device);
+
 /* Makes a non-blocking stream. */
 GPUALLOC_API gpualloc_status gpualloc_stream_create(gpualloc_stream *stream, int device);
 GPUALLOC_API gpualloc_status gpualloc_stream_destroy(gpualloc_stream stream);
@@ -199,7 +206,7 @@ GPUALLOC_API gpualloc_status gpualloc_stream_stall(gpualloc_stream stream, uint3
 /* ---- Settings ---- */
 
 /* Sets what the variable GPUALLOC_<NAME> sets, and overrides it: gpualloc_configure("limit", "8GiB").
- * Once the library has started, only the value in force is accepted. */
+ * A null value withdraws the choice. Once the library has started, only the value in force is accepted. */
 GPUALLOC_API gpualloc_status gpualloc_configure(const char *name, const char *value);
 
 /* Starts the library, as any first call does, and gives the back end's name: "cuda" or "sim". */

@@ -80,6 +80,12 @@ void ga_retire(gpualloc_pool *pool, ga_block *block, ga_free_mode mode);
 /* Locks the lane of the live block that starts at `ptr`; or, with `inner`, that holds it. */
 gpualloc_status ga_lock_block(const void *ptr, bool inner, ga_block **block, ga_lane **lane);
 
+/* Of a live block whose lane is locked. */
+gpualloc_block_info ga_info_of(const ga_block *block, gpualloc_pool *pool);
+
+/* All the pool's live blocks, for ga_host_free. */
+gpualloc_status ga_pool_list(gpualloc_pool *pool, gpualloc_block_info **blocks, size_t *count);
+
 /* False, with no message, where no live block holds `ptr`. */
 bool ga_describe(const void *ptr, gpualloc_block_info *info);
 
@@ -90,3 +96,26 @@ gpualloc_status ga_mark_shared(const void *ptr, const ga_order *order);
 
 /* Sets `*done` if the block could keep its address. */
 gpualloc_status ga_resize_in_place(void *ptr, size_t size, bool *done);
+
+/* ---- margin.c ---- */
+
+typedef struct ga_margin {
+    size_t width;
+    void *declaration; /* these two are the caller's to set */
+    bool painted;
+    bool shared, in_graph; /* of the live block */
+} ga_margin;
+
+/* Turns the first `width` bytes of a live block, which must be within its slack, into a margin. */
+gpualloc_status ga_add_margin(void **ptr, size_t width);
+
+/* These fail for a block that has no margin. The capacity given is all of the live block. */
+gpualloc_status ga_get_margin(const void *ptr, gpualloc_block_info *info, ga_margin *margin);
+gpualloc_status ga_set_margin(const void *ptr, const ga_margin *margin);
+
+/* The live block then starts where its margin did. */
+gpualloc_status ga_remove_margin(const void *ptr);
+
+/* Frees an idle block in two steps, between which it is the caller's. */
+gpualloc_status ga_withdraw(const void *ptr, ga_block **block);
+void ga_restore_idle(gpualloc_pool *pool, ga_block *block);

@@ -101,14 +101,8 @@ static const char *find_fault(const gpualloc_pool *pool) {
 }
 
 gpualloc_status ga_pool_check(gpualloc_pool *pool) {
-    pthread_mutex_lock(&pool->lock);
-    GA_EACH_LANE (lane, pool)
-        ga_acquire(&lane->lock);
-    ga_acquire(&pool->idle->lock);
+    ga_pool_freeze(pool);
     const char *fault = find_fault(pool);
-    ga_release(&pool->idle->lock);
-    GA_EACH_LANE (lane, pool)
-        ga_release(&lane->lock);
-    pthread_mutex_unlock(&pool->lock);
+    ga_pool_thaw(pool);
     return fault ? GA_FAIL(CORRUPTED, "the pool is corrupted: %s", fault) : GPUALLOC_OK;
 }

@@ -105,7 +105,7 @@ GA_INLINE void *ga_lane_hand_out(ga_lane *lane, ga_block *block, const ga_want *
     block->graph = NULL;
     block->slack = (uint32_t)(want->size - want->asked);
     block->align_log2 = (uint8_t)ga_log2(want->align);
-    block->shared = false;
+    block->shared = block->has_margin = false;
     atomic_store_explicit(&block->owner, ga_owner(&lane->heap, GA_LIVE), memory_order_release);
     lane->live_bytes += want->asked;
     lane->live_capacity += want->size;

@@ -1,5 +1,7 @@
 /* Finding, describing and changing live blocks. */
+#include "base/host.h"
 #include "pool/blocks.h"
+#include "pool/region.h"
 
 static ga_lane *lock_holder(uintptr_t address, bool inner, ga_block **block) {
     *block = inner ? ga_map_find_inner(address) : ga_map_find(address);
@@ -13,19 +15,39 @@ static ga_lane *lock_holder(uintptr_t address, bool inner, ga_block **block) {
     return NULL;
 }
 
+/* In guard mode the slack is a red zone. */
+gpualloc_block_info ga_info_of(const ga_block *block, gpualloc_pool *pool) {
+    return (gpualloc_block_info){.base = (void *)ga_start(block),
+                                 .size = block->size - block->slack,
+                                 .capacity = block->size - (block->has_margin ? block->slack : 0),
+                                 .align = (size_t)1 << block->align_log2,
+                                 .kind = pool->kind,
+                                 .device = pool->device,
+                                 .pool = pool,
+                                 .tag = block->tag};
+}
+
+gpualloc_status ga_pool_list(gpualloc_pool *pool, gpualloc_block_info **blocks, size_t *count) {
+    ga_pool_freeze(pool);
+    size_t live = pool->idle->allocations - pool->idle->frees;
+    GA_EACH_LANE (lane, pool)
+        live += lane->allocations - lane->frees;
+    *count = 0;
+    *blocks = ga_host_alloc((live + 1) * sizeof **blocks);
+    for (const ga_region *region = pool->regions; region && *blocks; region = region->next)
+        for (const ga_block *block = region->first; block; block = block->right)
+            if (ga_home(block))
+                (*blocks)[(*count)++] = ga_info_of(block, pool);
+    ga_pool_thaw(pool);
+    return *blocks ? GPUALLOC_OK : GPUALLOC_OUT_OF_MEMORY;
+}
+
 bool ga_describe(const void *ptr, gpualloc_block_info *info) {
     ga_block *block;
     ga_lane *lane = lock_holder((uintptr_t)ptr, true, &block);
     if (!lane)
         return false;
-    *info = (gpualloc_block_info){.base = (void *)ga_start(block),
-                                  .size = block->size - block->slack,
-                                  .capacity = block->size,
-                                  .align = (size_t)1 << block->align_log2,
-                                  .kind = lane->pool->kind,
-                                  .device = lane->pool->device,
-                                  .pool = lane->pool,
-                                  .tag = block->tag};
+    *info = ga_info_of(block, lane->pool);
     ga_release(&lane->lock);
     return true;
 }

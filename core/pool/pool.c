@@ -96,6 +96,20 @@ void ga_pool_stats(gpualloc_pool *pool, gpualloc_stats *stats, size_t *live_capa
     stats->live_blocks = stats->allocations - stats->frees;
 }
 
+void ga_pool_freeze(gpualloc_pool *pool) {
+    pthread_mutex_lock(&pool->lock);
+    GA_EACH_LANE (lane, pool)
+        ga_acquire(&lane->lock);
+    ga_acquire(&pool->idle->lock);
+}
+
+void ga_pool_thaw(gpualloc_pool *pool) {
+    ga_release(&pool->idle->lock);
+    GA_EACH_LANE (lane, pool)
+        ga_release(&lane->lock);
+    pthread_mutex_unlock(&pool->lock);
+}
+
 void ga_pool_on_oom(gpualloc_pool *pool, gpualloc_oom_callback callback, void *user) {
     pthread_mutex_lock(&pool->lock);
     pool->on_oom = callback;
@@ -142,6 +156,7 @@ void ga_pool_wipe(gpualloc_pool *pool) {
     wipe_lane(pool->idle);
     ga_release(&pool->idle->lock);
     ga_regions_wipe(pool);
+    pool->wipes++;
 }
 
 gpualloc_status ga_pool_destroy(gpualloc_pool *pool, ga_effort effort) {

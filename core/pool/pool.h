@@ -36,7 +36,9 @@ struct gpualloc_pool {
     _Atomic ga_device_set peers;
     _Atomic size_t stranded; /* unfenced in stream lanes, as of the last harvest */
     atomic_bool sweep_due;   /* it grew while much was stranded */
-    atomic_bool abandoned;
+    atomic_bool ending;    /* it has been abandoned, */
+    atomic_bool abandoned; /* and no thread is trying to destroy it just now */
+    _Atomic uint64_t wipes;
 
     alignas(64) pthread_mutex_t lock; /* guards from here to the routes */
     size_t held, peak_held;
@@ -65,6 +67,10 @@ ga_lane *ga_pool_add_lane(gpualloc_pool *pool);
 void ga_pool_stats(gpualloc_pool *pool, gpualloc_stats *stats, size_t *live_capacity);
 void ga_pool_on_oom(gpualloc_pool *pool, gpualloc_oom_callback callback, void *user);
 gpualloc_status ga_pool_share(gpualloc_pool *pool, int peer);
+
+/* Take and release every lock of the pool. */
+void ga_pool_freeze(gpualloc_pool *pool);
+void ga_pool_thaw(gpualloc_pool *pool);
 
 /* How far a call may go to get memory back. */
 typedef enum ga_effort {

@@ -1,6 +1,6 @@
 /* The path of an allocation that missed its lane, from the cheapest remedy to the last. Each step succeeds
  * with `ptr` still null to say "not here"; a failure ends the search. */
-#include "pool/pool.h"
+#include "pool/blocks.h"
 #include "pool/region.h"
 
 enum {
@@ -233,11 +233,10 @@ static gpualloc_status squeeze(search *job) {
 
 static gpualloc_status report(const search *job, const outlook *view) {
     const gpualloc_pool *pool = job->pool;
-    static const char *const kinds[] = {"device", "pinned", "host"};
     ga_explain(
         "out of %s memory on device %d: asked for %s, with %s live in %zu blocks, %s held and a limit of %s; "
         "%s is free%s (%s)",
-        kinds[pool->kind], pool->device, ga_pretty(job->want->asked).text,
+        ga_kind_name(pool->kind), pool->device, ga_pretty(job->want->asked).text,
         ga_pretty(view->stats.live_bytes).text, view->stats.live_blocks,
         ga_pretty(view->stats.reserved_bytes).text, ga_pretty(pool->limit).text,
         ga_pretty(pool->kind == GPUALLOC_DEVICE ? view->available : pool->limit - view->stats.reserved_bytes)
@@ -322,9 +321,7 @@ gpualloc_status ga_pool_reserve(gpualloc_pool *pool, size_t bytes) {
         ga_block *fresh;
         ga_growth growth = {.size = ga_round_up(bytes - pool->held, GA_GRAIN), .align = GA_GRAIN};
         if (!(status = ga_regions_grow(pool, NULL, &growth, &fresh))) {
-            ga_acquire(&pool->idle->lock);
-            ga_heap_give(&pool->idle->heap, fresh, 0);
-            ga_release(&pool->idle->lock);
+            ga_restore_idle(pool, fresh);
         }
     }
     pthread_mutex_unlock(&pool->lock);

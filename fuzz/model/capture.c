@@ -38,10 +38,10 @@ static void work_beside(const shadow_graph *made, const shadow_stream *captured,
 static void record_steps(shadow_graph *made, shadow_stream *on, bool *pressed) {
     for (size_t steps = 1 + CHOOSE(GRAPH_RANGES); steps-- && !*pressed;) {
         size_t step = CHOOSE(4);
-        shadow_block *new = step < 2 ? allocate_block(on, true) : NULL;
-        if (new) {
-            new->made = made;
-            hold(made, new->start, new->size);
+        shadow_block *fresh = step < 2 ? allocate_block(on, true) : NULL;
+        if (fresh) {
+            fresh->made = made;
+            hold(made, fresh->start, fresh->size);
         }
         if (step == 2)
             free_into(made, on);

@@ -52,24 +52,24 @@ static void keep_busy(shadow_block *used, shadow_stream *on) {
     use_late(on, used->start, used->size, used->serial, used->kind != GPUALLOC_HOST);
 }
 
-static bool overlaps(const shadow_block *new, const void *start, size_t size) {
-    return (uintptr_t) new->start < (uintptr_t)start + size &&
-           (uintptr_t)start < (uintptr_t) new->start + new->size;
+static bool overlaps(const shadow_block *fresh, const void *start, size_t size) {
+    return (uintptr_t)fresh->start < (uintptr_t)start + size &&
+           (uintptr_t)start < (uintptr_t)fresh->start + fresh->size;
 }
 
-static void check_placement(const shadow_block *new) {
+static void check_placement(const shadow_block *fresh) {
     gpualloc_block_info info;
-    MUST(gpualloc_query(new->start + new->size - 1, &info));
-    INSIST(info.base == new->start &&info.size == new->size &&info.capacity >= new->size &&info.kind ==
-               new->kind &&info.pool == new->pool &&info.tag == kind_names[new->kind],
+    MUST(gpualloc_query(fresh->start + fresh->size - 1, &info));
+    INSIST(info.base == fresh->start && info.size == fresh->size && info.capacity >= fresh->size && info.kind ==
+               fresh->kind && info.pool == fresh->pool && info.tag == kind_names[new->kind],
            "the block is described wrongly");
-    INSIST((uintptr_t) new->start % ga_max(new->align, 256) == 0, "%p is misaligned", (void *)new->start);
+    INSIST((uintptr_t)fresh->start % ga_max(fresh->align, 256) == 0, "%p is misaligned", (void *)new->start);
     for (const shadow_block *other = the.blocks; other < the.blocks + BLOCKS; other++)
-        INSIST(other == new || !overlaps(new, other->start, other->size), "it overlaps block %zu",
+        INSIST(other == fresh || !overlaps(fresh, other->start, other->size), "it overlaps block %zu",
                other->serial);
     for (const shadow_graph *held = the.graphs; held < the.graphs + GRAPHS; held++)
         for (size_t i = 0; held->handle && i < held->count; i++)
-            INSIST(!overlaps(new, held->ranges[i].ptr, held->ranges[i].size),
+            INSIST(!overlaps(fresh, held->ranges[i].ptr, held->ranges[i].size),
                    "a graph still uses that memory");
 }
 
@@ -86,69 +86,69 @@ static void check_refusal(const shadow_block *refused) {
            gpualloc_last_error());
 }
 
-static void choose_home(shadow_block *new, gpualloc_request *request, const shadow_stream *on) {
+static void choose_home(shadow_block *fresh, gpualloc_request *request, const shadow_stream *on) {
     size_t slot = CHOOSE(2 * POOLS);
     if (slot < POOLS && the.pools[slot]) {
-        *new = (shadow_block){.pool = the.pools[slot],
+        *fresh = (shadow_block){.pool = the.pools[slot],
                               .kind = the.pool_options[slot].kind,
                               .device = the.pool_options[slot].device};
-        request->pool = new->pool;
-        if (!on || reaches(new, on->device))
+        request->pool = fresh->pool;
+        if (!on || reaches(fresh, on->device))
             return;
     }
-    *new = (shadow_block){.kind = CHOOSE(4) ? GPUALLOC_DEVICE : (gpualloc_kind)CHOOSE(GA_KINDS),
+    *fresh = (shadow_block){.kind = CHOOSE(4) ? GPUALLOC_DEVICE : (gpualloc_kind)CHOOSE(GA_KINDS),
                           .device = on ? on->device : (int)CHOOSE((size_t)the.devices)};
-    *request = (gpualloc_request){.kind = new->kind};
-    MUST(gpualloc_pool_default(&new->pool, new->kind, new->device));
+    *request = (gpualloc_request){.kind = fresh->kind};
+    MUST(gpualloc_pool_default(&fresh->pool, fresh->kind, fresh->device));
     if (!on)
-        ga_sim_set_device(new->device);
+        ga_sim_set_device(fresh->device);
 }
 
 shadow_block *allocate_block(shadow_stream *on, bool captured) {
-    shadow_block *new = choose_block(false);
-    if (!new)
+    shadow_block *fresh = choose_block(false);
+    if (!fresh)
         return NULL;
     gpualloc_request request = {0};
-    choose_home(new, &request, on);
-    request.size = choose_size(new->kind);
-    request.align = new->align = CHOOSE(6) ? 0 : (size_t)1 << CHOOSE(24);
+    choose_home(fresh, &request, on);
+    request.size = choose_size(fresh->kind);
+    request.align = fresh->align = CHOOSE(6) ? 0 : (size_t)1 << CHOOSE(24);
     request.tag = kind_names[new->kind];
     size_t start = CHOOSE(4);
     request.zero = start == 0;
     uint8_t source[SHADOWED];
     if (start == 1 && request.size <= SHADOWED) {
-        gpualloc_noise(new->shadow, request.size, the.serials, 0);
-        request.source = memcpy(source, new->shadow, request.size);
+        gpualloc_noise(fresh->shadow, request.size, the.serials, 0);
+        request.source = memcpy(source, fresh->shadow, request.size);
     }
-    new->serial = ++the.serials;
-    SAY("block %zu: %zu bytes of %s memory on device %d, pool %p, align %zu, stream %d%s%s", new->serial,
-        request.size, request.tag, new->device, (void *)request.pool, request.align, number_of(on),
+    fresh->serial = ++the.serials;
+    SAY("block %zu: %zu bytes of %s memory on device %d, pool %p, align %zu, stream %d%s%s", fresh->serial,
+        request.size, request.tag, fresh->device, (void *)request.pool, request.align, number_of(on),
         request.zero ? ", zero" : "", request.source ? ", copied" : "");
     void *ptr = source;
     gpualloc_stream handle = on ? handle_of(on) : NULL;
     gpualloc_status status =
         ATTEMPT(on ? gpualloc_alloc_async(&ptr, &request, handle) : gpualloc_alloc(&ptr, &request));
     memset(source, 0, request.source ? request.size : 0);
-    new->size = request.size;
+    fresh->size = request.size;
     if (!succeeded(status)) {
         INSIST(!ptr, "a failed allocation left a pointer");
         if (!captured)
-            check_refusal(new);
-        new->size = 0;
+            check_refusal(fresh);
+        fresh->size = 0;
         return NULL;
     }
-    new->start = ptr;
-    new->known = request.zero || request.source;
-    new->busy_on = new->kind == GPUALLOC_DEVICE && !captured ? on : NULL;
-    check_placement(new);
-    claim(new, new->busy_on);
-    return new;
+    fresh->start = ptr;
+    fresh->known = request.zero || request.source;
+    fresh->busy_on = fresh->kind == GPUALLOC_DEVICE && !captured ? on : NULL;
+    check_placement(fresh);
+    claim(fresh, fresh->busy_on);
+    return fresh;
 }
 
 void allocate(void) {
-    shadow_block *new = allocate_block(CHOOSE(4) ? choose_stream(-1) : NULL, false);
-    if (new &&CHOOSE(2))
-        verify(new);
+    shadow_block *fresh = allocate_block(CHOOSE(4) ? choose_stream(-1) : NULL, false);
+    if (fresh && CHOOSE(2))
+        verify(fresh);
 }
 
 static bool forget_if(shadow_block *used, gpualloc_status status) {
@@ -283,8 +283,9 @@ void resize(void) {
     }
     shadow_block gained = {.start = ptr, .size = size, .serial = ++the.serials};
     if (ptr == used->start) {
-        gained.start += ga_min(size, before);
-        gained.size -= ga_min(size, before);
+        size_t had = ga_min(size, ga_round_up(before, GA_GRAIN));
+        gained.start += had;
+        gained.size -= had;
     }
     if (gained.size)
         claim(&gained, NULL);

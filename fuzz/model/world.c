@@ -88,16 +88,16 @@ void use_late(const shadow_stream *on, const void *start, size_t size, uint64_t 
 }
 
 static void run_claim(void *argument) {
-    use *new = argument;
+    use *fresh = argument;
     for (const use *old = uses; old; old = old->next)
-        INSIST(old->done || old->serial >= new->serial || old->end <= new->start || new->end <= old->start,
-               "block %zu was used while work on block %zu, which had its memory, was pending", new->serial,
+        INSIST(old->done || old->serial >= fresh->serial || old->end <= fresh->start || fresh->end <= old->start,
+               "block %zu was used while work on block %zu, which had its memory, was pending", fresh->serial,
                old->serial);
-    free(new);
+    free(fresh);
 }
 
-void claim(const shadow_block *new, const shadow_stream *on) {
-    use *claimed = new_use(new->start, new->size, new->serial);
+void claim(const shadow_block *fresh, const shadow_stream *on) {
+    use *claimed = new_use(fresh->start, fresh->size, fresh->serial);
     if (on)
         ga_sim_launch(handle_of(on), run_claim, claimed);
     else

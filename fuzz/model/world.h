@@ -80,7 +80,7 @@ gpualloc_stream handle_of(const shadow_stream *on);
 void use_late(const shadow_stream *on, const void *start, size_t size, uint64_t serial, bool on_device);
 
 /* Checks that no earlier owner's work on a new block is unfinished: now, or when the stream gets here. */
-void claim(const shadow_block *new, const shadow_stream *on);
+void claim(const shadow_block *fresh, const shadow_stream *on);
 
 /* Orders later work on the stream, or on the host where that is null, after all the block's work. */
 void hand_over(shadow_block *used, shadow_stream *to);

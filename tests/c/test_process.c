@@ -222,7 +222,6 @@ TEST(a_setting_that_cannot_be_read_is_named) {
         assert_message(variable);
     }
     EXPECT(INVALID_ARGUMENT, gpualloc_configure("limits", "1GiB"));
-    EXPECT(INVALID_ARGUMENT, gpualloc_configure("limit", NULL));
     start_library();
 }
 

@@ -2,6 +2,7 @@
  * as fast for stream queries and leaves the host's cudaGetLastError alone. */
 #include "backend/backend.h"
 #include "backend/cuda/kernels.h"
+#include "backend/cuda/sanitizer.h"
 
 #include <cuda.h>
 #include <cudaTypedefs.h>
@@ -407,6 +408,10 @@ gpualloc_status ga_cuda_open(ga_backend *backend, bool *installed) {
                             .context_pop = context_pop,
                             .swap_capture_mode = swap_capture_mode,
                             .describe = describe,
+#ifdef GA_HAS_NVTX_MEMORY
+                            .declare = ga_nvtx_declare,
+                            .undeclare = ga_nvtx_undeclare,
+#endif
                             GA_DRIVER_CALLS(GA_LIST_CALL)};
     return GPUALLOC_OK;
 }

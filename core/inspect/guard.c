@@ -1,0 +1,278 @@
+/* Guard mode. Each block lies between two red zones, and once freed is poisoned and kept from use for a while.
+ *
+ *     | front: a held block | the user's bytes | the live block's slack |
+ *
+ * One lock covers it all, and comes before every other. Sanitizers are told that only the user's bytes may be
+ * touched, so a block is undeclared for as long as this file works on the rest. */
+#include "base/host.h"
+#include "data/data.h"
+#include "inspect/inspect.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { RED = 0xfd, FRESH = 0xcd, FREED = 0xdd, QUARANTINE_BLOCKS = 1024 };
+
+#define TAIL_ZONE GA_GRAIN
+#define QUARANTINE_BYTES (64 * GA_MIB)
+#define WIDEST_FRONT GA_GIB
+
+/* Present only in a program that is built with AddressSanitizer. */
+// NOLINTBEGIN(bugprone-reserved-identifier)
+__attribute__((weak)) void __asan_poison_memory_region(const volatile void *start, size_t size);
+__attribute__((weak)) void __asan_unpoison_memory_region(const volatile void *start, size_t size);
+// NOLINTEND(bugprone-reserved-identifier)
+
+typedef struct guarded {
+    gpualloc_pool *pool;
+    char *start, *ptr, *end;
+    size_t size;
+    char tag[96]; /* a copy, since the user's need not outlive the block */
+    ga_margin margin;
+    ga_block *withdrawn; /* in quarantine, */
+    uint64_t wipes;      /* unless a reset has wiped the pool since */
+} guarded;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static guarded quarantine[QUARANTINE_BLOCKS]; /* a ring, with gaps where a pool was flushed */
+static size_t oldest, newest, quarantined_bytes;
+
+static gpualloc_status find(void *ptr, guarded *block) {
+    gpualloc_block_info info;
+    ga_margin margin;
+    GA_TRY(ga_get_margin(ptr, &info, &margin));
+    *block = (guarded){info.pool, (char *)ptr - margin.width, ptr, (char *)ptr + info.capacity, info.size,
+                       .margin = margin};
+    snprintf(block->tag, sizeof block->tag, "%s", info.tag ? info.tag : "no tag");
+    return GPUALLOC_OK;
+}
+
+static void declare(guarded *block, size_t usable) {
+    size_t extent = (size_t)(block->end - block->start);
+    if (block->pool->kind == GPUALLOC_DEVICE) {
+        if (ga_driver.declare)
+            block->margin.declaration = ga_driver.declare(block->start, extent, block->ptr, usable);
+    } else if (__asan_poison_memory_region) {
+        __asan_poison_memory_region(block->start, extent);
+        __asan_unpoison_memory_region(block->ptr, usable);
+    }
+}
+
+static void undeclare(guarded *block) {
+    if (block->margin.declaration)
+        ga_driver.undeclare(block->margin.declaration);
+    else if (block->pool->kind != GPUALLOC_DEVICE && __asan_unpoison_memory_region)
+        __asan_unpoison_memory_region(block->start, (size_t)(block->end - block->start));
+    block->margin.declaration = NULL;
+}
+
+static ga_span span_in(const guarded *block, const char *from, const char *to) {
+    return ga_span_of(from, (size_t)(to - from), block->pool->kind, block->pool->device);
+}
+
+/* Host memory is idle whenever it is painted. */
+static gpualloc_status paint(ga_span span, uint8_t byte, const ga_order *order) {
+    if (span.kind == GPUALLOC_DEVICE)
+        return ga_fill(span, (ga_pattern){.value = byte}, order);
+    memset(span.start, byte, span.size);
+    return GPUALLOC_OK;
+}
+
+static gpualloc_status examine(const guarded *block, ga_span span, uint8_t byte, const ga_order *order) {
+    static uint8_t bytes[256 * GA_KIB];
+    for (size_t offset = 0, size; offset < span.size; offset += size) {
+        size = ga_min(sizeof bytes, span.size - offset);
+        const uint8_t *seen = (uint8_t *)span.start + offset;
+        if (span.kind == GPUALLOC_DEVICE) {
+            GA_TRY(ga_copy(ga_span_of(bytes, size, GPUALLOC_HOST, 0), ga_span_of(seen, size, span.kind, span.device), order));
+            GA_TRY(order ? ga_catch_up(order, span.device) : GPUALLOC_OK);
+            seen = bytes;
+        }
+        if (seen[0] == byte && !memcmp(seen, seen + 1, size - 1))
+            continue;
+        size_t at = 0;
+        while (seen[at] == byte)
+            at++;
+        ptrdiff_t where = span.start + offset + at - block->ptr;
+        ga_explain("%s: the %zu-byte %s block at %p (%s) was written at offset %td",
+                   byte == FREED ? "use after free" : where < 0 ? "underrun" : "overrun", block->size,
+                   ga_kind_name(span.kind), (void *)block->ptr, block->tag, where);
+        fprintf(stderr, "gpualloc: %s\n", gpualloc_last_error());
+        return GPUALLOC_CORRUPTED;
+    }
+    return GPUALLOC_OK;
+}
+
+static gpualloc_status examine_zones(const guarded *block, const ga_order *order) {
+    if (!block->margin.painted)
+        return GPUALLOC_OK;
+    GA_TRY(examine(block, span_in(block, block->ptr + block->size, block->end), RED, order));
+    return examine(block, span_in(block, block->start, block->ptr), RED, order);
+}
+
+static bool is_quarantined(const guarded *block) {
+    return block->withdrawn && block->wipes == block->pool->wipes;
+}
+
+static gpualloc_status examine_poison(guarded *block) {
+    undeclare(block);
+    return examine(block, span_in(block, block->start, block->end), FREED, NULL);
+}
+
+static gpualloc_status discharge(guarded *block) {
+    gpualloc_status status = GPUALLOC_OK;
+    if (is_quarantined(block)) {
+        status = examine_poison(block);
+        ga_restore_idle(block->pool, block->withdrawn);
+    }
+    quarantined_bytes -= (size_t)(block->end - block->start);
+    *block = (guarded){0};
+    return status == GPUALLOC_CORRUPTED ? status : GPUALLOC_OK;
+}
+
+/* The block is live and idle. */
+static gpualloc_status admit(guarded *block) {
+    size_t extent = (size_t)(block->end - block->start);
+    gpualloc_status status = GPUALLOC_OK;
+    while (newest - oldest == QUARANTINE_BLOCKS || quarantined_bytes + extent > QUARANTINE_BYTES)
+        status = discharge(&quarantine[oldest++ % QUARANTINE_BLOCKS]) ? GPUALLOC_CORRUPTED : status;
+    GA_TRY(ga_withdraw(block->start, &block->withdrawn));
+    block->wipes = block->pool->wipes;
+    declare(block, 0);
+    quarantine[newest++ % QUARANTINE_BLOCKS] = *block;
+    quarantined_bytes += extent;
+    return status;
+}
+
+bool ga_guard_flush(const gpualloc_pool *pool) {
+    if (!ga_guarding || ga_devices_refresh())
+        return false;
+    pthread_mutex_lock(&lock);
+    size_t before = quarantined_bytes;
+    for (guarded *block = quarantine; block < quarantine + QUARANTINE_BLOCKS; block++)
+        if (block->pool && (!pool || block->pool == pool))
+            discharge(block);
+    bool any = quarantined_bytes != before;
+    pthread_mutex_unlock(&lock);
+    return any;
+}
+
+/* A capture's fills would run only when the graph does, so its blocks have nothing to check. */
+static gpualloc_status fit_out(void **ptr, size_t front, const ga_order *order) {
+    guarded block;
+    GA_TRY(ga_add_margin(ptr, front));
+    GA_TRY(find(*ptr, &block));
+    block.margin.painted = !ga_is_captured(order) && !paint(span_in(&block, block.start, block.end), RED, order) &&
+                           !paint(span_in(&block, block.ptr, block.ptr + block.size), FRESH, order);
+    declare(&block, block.size);
+    return ga_set_margin(*ptr, &block.margin);
+}
+
+gpualloc_status ga_guard_alloc(gpualloc_pool *pool, const ga_order *order, const ga_want *want, void **ptr) {
+    *ptr = NULL;
+    if (want->align > WIDEST_FRONT)
+        return GA_FAIL(UNSUPPORTED, "guard mode aligns to %s at most", ga_pretty(WIDEST_FRONT).text);
+    ga_want padded = *want;
+    padded.size += want->align + TAIL_ZONE;
+    gpualloc_status status = ga_alloc(pool, order, &padded, ptr);
+    if (status == GPUALLOC_OUT_OF_MEMORY && !ga_is_captured(order) && ga_guard_flush(NULL))
+        status = ga_alloc(pool, order, &padded, ptr);
+    GA_TRY(status);
+    pthread_mutex_lock(&lock);
+    if ((status = fit_out(ptr, want->align, order))) {
+        ga_free(*ptr, GA_FREE_DEFERRED);
+        *ptr = NULL;
+    }
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+static gpualloc_status wait_for_device(int device) {
+    ga_event event;
+    GA_TRY(GA_ON_DEVICE(device, ga_driver.event_create(&event), "create an event"));
+    ga_result result = ga_driver.event_record_all(event, device);
+    result = result ? result : ga_driver.event_synchronize(event);
+    ga_driver.event_destroy(event);
+    return ga_checked(result, "wait for a device");
+}
+
+static gpualloc_status wait_for_devices(void) {
+    ga_device_set devices;
+    GA_TRY(ga_devices_in_use(&devices));
+    for (; devices; devices &= devices - 1)
+        GA_TRY(wait_for_device(__builtin_ctz(devices)));
+    return GPUALLOC_OK;
+}
+
+static bool poison(const guarded *block, const ga_order *order) {
+    return !paint(span_in(block, block->start, block->end), FREED, order) &&
+           !(order && ga_catch_up(order, block->pool->device));
+}
+
+/* Only a block that is known to be `idle` can be examined. */
+static gpualloc_status dismantle(void *ptr, bool idle, ga_free_mode mode, const ga_order *order) {
+    guarded block;
+    GA_TRY(find(ptr, &block));
+    undeclare(&block);
+    bool damaged = idle && examine_zones(&block, order) == GPUALLOC_CORRUPTED;
+    GA_TRY(ga_remove_margin(ptr));
+    if (idle && !block.margin.in_graph && !block.pool->ending &&
+        (size_t)(block.end - block.start) <= QUARANTINE_BYTES && poison(&block, order))
+        damaged |= admit(&block) == GPUALLOC_CORRUPTED;
+    else if (order ? ga_free_on_any_stream(block.start, order->handle)
+                   : ga_free(block.start, mode == GA_FREE_IDLE ? GA_FREE_DEFERRED : mode))
+        ga_free(block.start, GA_FREE_DEFERRED);
+    return damaged ? GPUALLOC_CORRUPTED : GPUALLOC_OK;
+}
+
+gpualloc_status ga_guard_free(void *ptr, ga_free_mode mode, const ga_order *order) {
+    guarded block;
+    GA_TRY(find(ptr, &block));
+    bool idle = mode == GA_FREE_IDLE;
+    if (mode == GA_FREE_FENCED && !ga_is_captured(order))
+        idle = !(order && !block.margin.shared ? ga_catch_up(order, block.pool->device) : wait_for_devices());
+    /* A stream of another device may not be able to reach the block. */
+    int device = block.pool->device;
+    if (idle && order && (ga_device_of_stream(order->handle, &device) || device != block.pool->device))
+        order = NULL;
+    pthread_mutex_lock(&lock);
+    gpualloc_status status = dismantle(ptr, idle, mode, order);
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+/* A block that has no margin yet is another thread's, and on its way here. */
+static gpualloc_status examine_live(void *ptr) {
+    guarded block;
+    if (find(ptr, &block))
+        return GPUALLOC_OK;
+    undeclare(&block);
+    gpualloc_status status = examine_zones(&block, NULL);
+    declare(&block, block.size);
+    ga_set_margin(ptr, &block.margin);
+    return status;
+}
+
+static gpualloc_status examine_pool(gpualloc_pool *pool) {
+    gpualloc_block_info *blocks;
+    size_t count;
+    GA_TRY(wait_for_devices());
+    gpualloc_status status = ga_pool_list(pool, &blocks, &count);
+    for (size_t i = 0; !status && i < count; i++)
+        status = examine_live(blocks[i].base);
+    ga_host_free(blocks);
+    for (guarded *block = quarantine; !status && block < quarantine + QUARANTINE_BLOCKS; block++) {
+        if (block->pool == pool && is_quarantined(block)) {
+            status = examine_poison(block);
+            declare(block, 0);
+        }
+    }
+    return status;
+}
+
+gpualloc_status ga_guard_check(gpualloc_pool *pool) {
+    pthread_mutex_lock(&lock);
+    gpualloc_status status = examine_pool(pool);
+    pthread_mutex_unlock(&lock);
+    return status;
+}

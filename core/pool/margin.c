@@ -1,0 +1,93 @@
+/* What guard mode needs from a pool: a held block in front of a live one, and freed blocks kept aside. */
+#include "pool/blocks.h"
+
+/* Makes `to`, which has its place in the chain, the live block that `from` was. */
+static void pass_on(ga_lane *home, ga_block *to, const ga_block *from, size_t asked) {
+    to->tag = from->tag;
+    to->graph = from->graph;
+    to->slack = (uint32_t)(to->size - asked);
+    to->align_log2 = from->align_log2;
+    to->shared = from->shared;
+    to->has_margin = !from->has_margin;
+    atomic_store_explicit(&to->owner, ga_owner(&home->heap, GA_LIVE), memory_order_release);
+    ga_map_insert(to);
+}
+
+gpualloc_status ga_add_margin(void **ptr, size_t width) {
+    ga_block *front;
+    ga_lane *home;
+    GA_TRY(ga_lock_block(*ptr, false, &front, &home));
+    bool ready = ga_heap_prepare(&home->heap);
+    if (ready) {
+        size_t asked = front->size - front->slack;
+        ga_map_erase(front);
+        GA_POKE(front->owner, GA_HELD);
+        pass_on(home, ga_heap_split(&home->heap, front, width), front, asked);
+        front->declaration = NULL;
+        front->painted = false;
+        home->live_capacity -= width;
+        *ptr = (char *)*ptr + width;
+    }
+    ga_release(&home->lock);
+    return ready ? GPUALLOC_OK : GPUALLOC_OUT_OF_MEMORY;
+}
+
+static gpualloc_status lock_with_margin(const void *ptr, ga_block **block, ga_lane **home) {
+    GA_TRY(ga_lock_block(ptr, false, block, home));
+    if ((*block)->has_margin)
+        return GPUALLOC_OK;
+    ga_release(&(*home)->lock);
+    return GA_FAIL(INVALID_POINTER, "%p is not a live block: was it freed already?", ptr);
+}
+
+gpualloc_status ga_get_margin(const void *ptr, gpualloc_block_info *info, ga_margin *margin) {
+    ga_block *block;
+    ga_lane *home;
+    GA_TRY(lock_with_margin(ptr, &block, &home));
+    const ga_block *front = GA_PEEK(block->left);
+    *info = ga_info_of(block, home->pool);
+    info->capacity = block->size;
+    *margin = (ga_margin){front->size, front->declaration, front->painted, block->shared, block->graph != NULL};
+    ga_release(&home->lock);
+    return GPUALLOC_OK;
+}
+
+gpualloc_status ga_set_margin(const void *ptr, const ga_margin *margin) {
+    ga_block *block;
+    ga_lane *home;
+    GA_TRY(lock_with_margin(ptr, &block, &home));
+    GA_PEEK(block->left)->declaration = margin->declaration;
+    GA_PEEK(block->left)->painted = margin->painted;
+    ga_release(&home->lock);
+    return GPUALLOC_OK;
+}
+
+gpualloc_status ga_remove_margin(const void *ptr) {
+    ga_block *block;
+    ga_lane *home;
+    GA_TRY(lock_with_margin(ptr, &block, &home));
+    ga_block *front = GA_PEEK(block->left);
+    const ga_block was = {.tag = block->tag, .graph = block->graph, .epoch = block->epoch};
+    size_t asked = block->size - block->slack;
+    home->live_capacity += front->size;
+    ga_map_erase(block);
+    ga_heap_join_right(&home->heap, front);
+    pass_on(home, front, &was, asked);
+    ga_release(&home->lock);
+    return GPUALLOC_OK;
+}
+
+gpualloc_status ga_withdraw(const void *ptr, ga_block **block) {
+    ga_lane *home;
+    GA_TRY(ga_lock_block(ptr, false, block, &home));
+    ga_lane_take_back(home, *block);
+    ga_map_erase(*block);
+    ga_release(&home->lock);
+    return GPUALLOC_OK;
+}
+
+void ga_restore_idle(gpualloc_pool *pool, ga_block *block) {
+    ga_acquire(&pool->idle->lock);
+    ga_heap_give(&pool->idle->heap, block, 0);
+    ga_release(&pool->idle->lock);
+}
