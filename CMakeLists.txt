@@ -41,6 +41,7 @@ endif()
 file(GLOB model_sources CONFIGURE_DEPENDS fuzz/model/*.c)
 
 add_subdirectory(core)
+add_subdirectory(trace)
 if(GPUALLOC_LUA)
     add_subdirectory(lua)
 endif()

@@ -61,9 +61,9 @@ static void check_placement(const shadow_block *fresh) {
     gpualloc_block_info info;
     MUST(gpualloc_query(fresh->start + fresh->size - 1, &info));
     INSIST(info.base == fresh->start && info.size == fresh->size && info.capacity >= fresh->size && info.kind ==
-               fresh->kind && info.pool == fresh->pool && info.tag == kind_names[new->kind],
+               fresh->kind && info.pool == fresh->pool && info.tag == kind_names[fresh->kind],
            "the block is described wrongly");
-    INSIST((uintptr_t)fresh->start % ga_max(fresh->align, 256) == 0, "%p is misaligned", (void *)new->start);
+    INSIST((uintptr_t)fresh->start % ga_max(fresh->align, 256) == 0, "%p is misaligned", (void *)fresh->start);
     for (const shadow_block *other = the.blocks; other < the.blocks + BLOCKS; other++)
         INSIST(other == fresh || !overlaps(fresh, other->start, other->size), "it overlaps block %zu",
                other->serial);
@@ -112,7 +112,7 @@ shadow_block *allocate_block(shadow_stream *on, bool captured) {
     choose_home(fresh, &request, on);
     request.size = choose_size(fresh->kind);
     request.align = fresh->align = CHOOSE(6) ? 0 : (size_t)1 << CHOOSE(24);
-    request.tag = kind_names[new->kind];
+    request.tag = kind_names[fresh->kind];
     size_t start = CHOOSE(4);
     request.zero = start == 0;
     uint8_t source[SHADOWED];

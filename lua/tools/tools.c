@@ -1,12 +1,13 @@
 /* require("gpualloc_tools"): what the stress and replay commands need from C, and embedded states must not get.
  */
-#include <gpualloc.h>
+#include "tools.h"
 
-#include <lauxlib.h>
+#include <gpualloc.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -32,6 +33,15 @@ static int host_memory(lua_State *L) {
 
 static int is_terminal(lua_State *L) {
     lua_pushboolean(L, isatty(STDERR_FILENO));
+    return 1;
+}
+
+/* is_same_file(open file, path) */
+static int is_same_file(lua_State *L) {
+    const luaL_Stream *file = luaL_checkudata(L, 1, LUA_FILEHANDLE);
+    struct stat one, other;
+    lua_pushboolean(L, file->closef && !fstat(fileno(file->f), &one) && !stat(luaL_checkstring(L, 2), &other) &&
+                           one.st_dev == other.st_dev && one.st_ino == other.st_ino);
     return 1;
 }
 
@@ -113,6 +123,8 @@ GPUALLOC_API int luaopen_gpualloc_tools(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"now", now},
         {"host_memory", host_memory},
+        {"replay", tools_replay},
+        {"is_same_file", is_same_file},
         {"host_name", host_name},
         {"catch_interrupt", catch_interrupt},
         {"interrupted", interrupted},

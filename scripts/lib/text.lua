@@ -25,4 +25,30 @@ function text.cause(problem)
   return cause:match("^bad argument #%d+ to '.-' %((.*)%)$") or cause
 end
 
+---@param words string[]
+---@param wanted string
+---@return boolean
+function text.has(words, wanted)
+  for _, word in ipairs(words) do
+    if word == wanted then
+      return true
+    end
+  end
+  return false
+end
+
+---@param path string
+---@param content string
+---@return boolean saved, string? problem
+function text.save(path, content)
+  local file, problem = io.open(path, "w")
+  if not file then
+    return false, problem
+  end
+  local _, unwritten = file:write(content)
+  local _, unflushed = file:close()
+  problem = unwritten or unflushed
+  return not problem, problem and path .. ": " .. tostring(problem)
+end
+
 return text

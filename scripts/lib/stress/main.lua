@@ -77,14 +77,6 @@ local function repeating_command(options, result)
   return table.concat(words, " ")
 end
 
----@param path string
----@param content string
----@return string? the path, if all was written
-local function save(path, content)
-  local file = io.open(path, "w")
-  return file and file:write(content) and file:close() and path or nil
-end
-
 ---@param options Options
 ---@param result Result
 local function stress(options, result)
@@ -125,8 +117,8 @@ local function stress(options, result)
   local case = shrink.minimise(run.log, failure, options.streams)
   if case then
     local script = shrink.script(case, settings, result.device_index)
-    local file = save(options.repro or ("stress-repro-%d.lua"):format(options.seed), script)
-    result.repro = { ops = #case.steps, script = script, file = file }
+    local file = options.repro or ("stress-repro-%d.lua"):format(options.seed)
+    result.repro = { ops = #case.steps, script = script, file = text.save(file, script) and file or nil }
   end
   stop(DAMAGE, failure.kind .. ": " .. failure.message)
 end
@@ -154,7 +146,7 @@ return function(arguments)
     local meant = type(outcome) == "table"
     result.ok, result.status, result.error = false, meant and outcome.status or BROKEN, meant and outcome.message or tostring(outcome)
   end
-  if options and options.json or not options and (" " .. table.concat(arguments, " ") .. " "):find(" --json ", 1, true) then
+  if text.has(arguments, "--json") then
     local order = { "ok", "status", "error", "host", "backend", "device", "seed", "ops", "bytes_verified", "digest" }
     io.stdout:write(json.encode(result, { keyorder = order }) .. "\n")
   else

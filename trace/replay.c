@@ -1,0 +1,156 @@
+#include "replay.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static uint64_t most(uint64_t a, uint64_t b) {
+    return a > b ? a : b;
+}
+
+static void rank(replay_ranking *ranking, const replay_block *block) {
+    size_t at = ranking->count;
+    for (; at && ranking->blocks[at - 1].size < block->size; at--)
+        if (at < REPLAY_LARGEST)
+            ranking->blocks[at] = ranking->blocks[at - 1];
+    if (at < REPLAY_LARGEST)
+        ranking->blocks[at] = *block;
+    ranking->count += ranking->count < REPLAY_LARGEST;
+}
+
+static void rank_live(const replay *played, uint64_t last_line, replay_ranking *ranking) {
+    for (size_t i = 0; i < played->block_room; i++)
+        if (played->blocks[i].ptr && played->blocks[i].line <= last_line)
+            rank(ranking, &played->blocks[i]);
+}
+
+/* ---- The picture. Neither the trace's length nor its addresses are known ahead, so each scale doubles. ---- */
+
+static void widen_bands(replay *played) {
+    played->band_bytes *= 2;
+    for (replay_frame *frame = played->frames; frame <= played->frames + played->frame_count; frame++)
+        for (size_t band = 0; band < REPLAY_BANDS; band++)
+            frame->bands[band] = band < REPLAY_BANDS / 2 ? frame->bands[2 * band] + frame->bands[2 * band + 1] : 0;
+}
+
+/* The rare block outside the pool's first range of addresses is drawn as if that range went round again. */
+static void draw_block(replay *played, replay_frame *frame, const replay_block *block) {
+    uint64_t from = ((uintptr_t)block->ptr - played->base) % played->span, to = from + block->size;
+    while (to > REPLAY_BANDS * played->band_bytes)
+        widen_bands(played);
+    for (uint64_t band = from / played->band_bytes, edge; from < to; from = edge, band++) {
+        edge = (band + 1) * played->band_bytes;
+        frame->bands[band] += (edge < to ? edge : to) - from;
+    }
+}
+
+static void end_frame(replay *played, gpualloc_pool *pool, uint64_t line) {
+    replay_frame *frame = &played->frames[played->frame_count];
+    gpualloc_stats stats = {0};
+    gpualloc_pool_stats(pool, &stats);
+    *frame = (replay_frame){line, played->frame_live, stats.reserved_bytes};
+    played->frame_live = played->live_bytes;
+    /* Drawing visits every block, so it waits until the events since the last time have paid for that. */
+    if (played->frame_count && played->events - played->drawn_at < played->block_room / 256 * 64) {
+        memcpy(frame->bands, frame[-1].bands, sizeof frame->bands);
+    } else {
+        played->drawn_at = played->events;
+        for (size_t i = 0; i < played->block_room; i++)
+            if (played->blocks[i].ptr)
+                draw_block(played, frame, &played->blocks[i]);
+    }
+    if (++played->frame_count < REPLAY_FRAMES)
+        return;
+    played->frame_count /= 2;
+    played->frame_events *= 2;
+    for (size_t i = 0; i < played->frame_count; i++) {
+        uint64_t live = most(played->frames[2 * i].live, played->frames[2 * i + 1].live);
+        played->frames[i] = played->frames[2 * i + 1];
+        played->frames[i].live = live;
+    }
+}
+
+/* ---- Playing ---- */
+
+/* Makes room for an index, with zeros in what is new. */
+static bool extend(void *array, size_t *room, size_t index, size_t width) {
+    if (index < *room)
+        return true;
+    size_t wanted = most(2 * index, 16);
+    char *grown = reallocarray(*(void **)array, wanted, width);
+    if (grown) {
+        memset(grown + *room * width, 0, (wanted - *room) * width);
+        *(void **)array = grown;
+        *room = wanted;
+    }
+    return grown;
+}
+
+static gpualloc_status allocate(replay *played, const trace_event *event, uint64_t line) {
+    replay_block *block = &played->blocks[event->block];
+    *block = (replay_block){NULL, event->size, line, event->stream};
+    gpualloc_status status = gpualloc_malloc_async(&block->ptr, event->size, played->streams[event->stream]);
+    if (status == GPUALLOC_OUT_OF_MEMORY) {
+        played->refused = *block;
+        snprintf(played->refusal, sizeof played->refusal, "%s", gpualloc_last_error());
+        rank_live(played, line, &played->at_refusal);
+    }
+    if (status)
+        return status;
+    played->base = played->base ? played->base : (uintptr_t)block->ptr;
+    played->live_blocks++;
+    played->live_bytes += event->size;
+    played->frame_live = most(played->frame_live, played->live_bytes);
+    if (played->live_bytes > played->peak_live_bytes) {
+        played->peak_live_bytes = played->live_bytes;
+        played->peak_line = line;
+        played->at_peak.count = 0;
+    }
+    return GPUALLOC_OK;
+}
+
+/* The blocks of the peak are those from before it that are still live, and those that were ranked here. */
+static gpualloc_status release(replay *played, const trace_event *event) {
+    replay_block *block = &played->blocks[event->block];
+    if (block->line <= played->peak_line)
+        rank(&played->at_peak, block);
+    played->live_blocks--;
+    played->live_bytes -= block->size;
+    void *ptr = block->ptr;
+    block->ptr = NULL;
+    return gpualloc_free_async(ptr, played->streams[event->stream]);
+}
+
+static gpualloc_status play(replay *played, const trace_event *event, uint64_t line) {
+    if (!extend(&played->blocks, &played->block_room, event->block, sizeof *played->blocks) ||
+        !extend(&played->streams, &played->stream_room, event->stream, sizeof(gpualloc_stream)))
+        return GPUALLOC_OUT_OF_MEMORY;
+    gpualloc_stream *stream = &played->streams[event->stream];
+    gpualloc_status status = event->stream && !*stream ? gpualloc_stream_create(stream, GPUALLOC_CURRENT_DEVICE) : GPUALLOC_OK;
+    return status ? status : event->size ? allocate(played, event, line) : release(played, event);
+}
+
+gpualloc_status replay_run(replay *played, trace_reader *reader) {
+    gpualloc_pool *pool;
+    gpualloc_stats stats;
+    gpualloc_status status = gpualloc_pool_default(&pool, GPUALLOC_DEVICE, GPUALLOC_CURRENT_DEVICE);
+    if (status || (status = gpualloc_pool_stats(pool, &stats)))
+        return status;
+    played->span = 2 * stats.limit_bytes;
+    played->band_bytes = 256;
+    played->frame_events = 1;
+    const trace_notes *notes = trace_notes_of(reader);
+    for (trace_event event; trace_next(reader, &event) && !(status = play(played, &event, notes->line));)
+        if (!(++played->events & (played->frame_events - 1)) && played->draws)
+            end_frame(played, pool, notes->line);
+    if (played->draws && played->events & (played->frame_events - 1))
+        end_frame(played, pool, notes->line);
+    rank_live(played, played->peak_line, &played->at_peak);
+    for (size_t i = 0; i < played->block_room; i++)
+        gpualloc_free_idle(played->blocks[i].ptr);
+    for (size_t i = 0; i < played->stream_room; i++)
+        if (played->streams[i])
+            gpualloc_stream_destroy(played->streams[i]);
+    free(played->blocks);
+    free(played->streams);
+    return played->refused.size ? GPUALLOC_OK : status;
+}
