@@ -1,0 +1,169 @@
+// Gathers figures from the measuring processes, and prints each beside the best peer's and its target.
+#include "bench.h"
+
+#include <gpualloc.h>
+
+#include <fnmatch.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <fstream>
+#include <iomanip>
+#include <map>
+#include <numeric>
+
+namespace {
+
+struct figure {
+    char workload[96], who[32], metric[16];
+    double value;
+};
+
+constexpr size_t MOST_FIGURES = 1 << 16;
+struct {
+    size_t count;
+    figure all[MOST_FIGURES];
+} *figures;
+
+const char *measuring = "";
+
+// How many times as fast as the fastest peer gpualloc should be. The first match counts.
+const std::pair<const char *, double> targets[] = {
+    {"trace *", 2}, {"pair", 3}, {"mixed", 2}, {"streams", 2}, {"threads", 15}, {"many", 1},
+    {"plain 4KiB", 5}, {"plain *", 100}, {"pinned *", 100},
+    {"copy pageable to device 256MiB", 4}, {"copy pageable to device *GiB", 4},
+    {"copy device to pageable 256MiB", 3}, {"copy device to pageable *GiB", 3},
+    {"copy *", 1 / 1.1}, {"*-init *", 1}, {"first pinned *", 5}, {"hash 1GiB", 10},
+    {"lua pair*", 1}, {"lua *", 1 / 1.2},
+};
+
+using row = std::vector<const figure *>;
+
+bool is_ours(const figure *one) {
+    return std::string(one->who).rfind("gpualloc", 0) == 0;
+}
+
+// 0 where the row has no such figure.
+double lead_in(const row &cells) {
+    double ours = 0, best = HUGE_VAL;
+    for (const figure *cell : cells)
+        (is_ours(cell) ? ours : best) = is_ours(cell) ? cell->value : std::min(best, cell->value);
+    return ours && best < HUGE_VAL ? best / ours : 0;
+}
+
+void print_lead(double lead, double target) {
+    printf("  => %.2fx", lead);
+    if (target)
+        printf(", target %.2gx%s", target, lead < target ? " MISSED" : "");
+}
+
+double target_of(const char *workload) {
+    for (const auto &[pattern, target] : targets)
+        if (!fnmatch(pattern, workload, 0))
+            return target;
+    return 0;
+}
+
+void print_trace_means(const std::vector<row> &rows) {
+    std::vector<double> leads;
+    std::map<std::string, std::vector<double>> wastes;
+    for (const row &cells : rows) {
+        if (cells[0]->metric == std::string("ns") && !fnmatch("trace *", cells[0]->workload, 0) && lead_in(cells))
+            leads.push_back(std::log(lead_in(cells)));
+        for (const figure *cell : cells)
+            if (cell->metric == std::string("waste_%"))
+                wastes[cell->who].push_back(cell->value);
+    }
+    auto mean = [](const std::vector<double> &values) {
+        return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+    };
+    if (!leads.empty()) {
+        printf("traces, geometric mean");
+        print_lead(std::exp(mean(leads)), 3);
+        printf("\n");
+    }
+    for (const auto &[who, values] : wastes)
+        printf("mean waste of %s: %.1f%% on %zu traces\n", who.c_str(), mean(values), values.size());
+}
+
+} // namespace
+
+void must(int failure, const char *call) {
+    if (failure) {
+        fprintf(stderr, "%s: %s (%d) %s\n", measuring, call, failure, gpualloc_last_error());
+        _exit(1);
+    }
+}
+
+void open_report() {
+    void *shared = mmap(nullptr, sizeof *figures, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    must(shared == MAP_FAILED, "mmap");
+    figures = static_cast<decltype(figures)>(shared);
+}
+
+void record(const std::string &workload, const std::string &who, const std::string &metric, double value) {
+    must(figures->count == MOST_FIGURES, "too many figures");
+    figure &made = figures->all[figures->count++];
+    workload.copy(made.workload, sizeof made.workload - 1);
+    who.copy(made.who, sizeof made.who - 1);
+    metric.copy(made.metric, sizeof made.metric - 1);
+    made.value = value;
+}
+
+bool apart(const std::string &what, const std::function<void()> &measure) {
+    int status = 0;
+    fflush(nullptr);
+    pid_t child = fork();
+    if (!child) {
+        measuring = what.c_str();
+        measure();
+        fflush(nullptr);
+        _exit(0);
+    }
+    if (child < 0 || waitpid(child, &status, 0) < 0 || WIFSIGNALED(status))
+        fprintf(stderr, "%s: the measurement crashed\n", what.c_str());
+    return child > 0 && !status;
+}
+
+void print_report() {
+    std::vector<row> rows;
+    std::map<std::pair<std::string, std::string>, size_t> places;
+    for (const figure *one = figures->all; one < figures->all + figures->count; one++) {
+        size_t place = places.try_emplace({one->workload, one->metric}, rows.size()).first->second;
+        rows.resize(places.size());
+        rows[place].push_back(one);
+    }
+    for (const row &cells : rows) {
+        std::string metric = cells[0]->metric;
+        printf("%s, %s:", cells[0]->workload, metric.c_str());
+        for (const figure *cell : cells) {
+            if (std::isinf(cell->value))
+                printf("  %s no", cell->who);
+            else
+                printf("  %s %.*f", cell->who, cell->value < 10 ? 2 : cell->value < 100, cell->value);
+        }
+        if ((metric == "ns" || metric == "us") && lead_in(cells))
+            print_lead(lead_in(cells), target_of(cells[0]->workload));
+        printf("\n");
+    }
+    print_trace_means(rows);
+}
+
+// Every workload's name starts with a word of ours, so a trace's name cannot become a formula.
+bool write_csv(const std::string &path) {
+    std::ofstream file(path);
+    file << "workload,allocator,metric,value\n";
+    for (const figure *one = figures->all; one < figures->all + figures->count; one++)
+        file << std::quoted(one->workload, '"', '"') << ',' << one->who << ',' << one->metric << ',' << one->value << '\n';
+    return file.flush().good();
+}
+
+std::string size_name(size_t size) {
+    const char *const units[] = {"B", "KiB", "MiB", "GiB"};
+    size_t unit = 0;
+    for (; unit < 3 && size % 1024 == 0; unit++)
+        size /= 1024;
+    return std::to_string(size) + units[unit];
+}
