@@ -89,11 +89,11 @@ void measure_first_pinned(bool with_gpualloc) {
 }
 
 void measure_hashes() {
-    auto *device = static_cast<char *>(memory("device", 4 * GIB));
+    void *device = memory("device", GIB);
     void *landing = memory("pinned", GIB);
     std::vector<gpualloc_range> ranges;
     std::vector<uint64_t> hashes(4 * GIB / MIB);
-    MUST(gpualloc_randomize(device, 1, 4 * GIB));
+    MUST(gpualloc_randomize(device, 1, GIB));
     for (size_t size : {4 * KIB, MIB, 32 * MIB, GIB}) {
         compare(
             "hash " + size_name(size), [&] { MUST(gpualloc_hash(device, size, 0, hashes.data())); },
@@ -104,7 +104,7 @@ void measure_hashes() {
         must(hashes[0] != hashes[1], "THE HASHES DIFFER");
     }
     for (size_t i = 0; i < hashes.size(); i++)
-        ranges.push_back({device + i * MIB, MIB});
+        ranges.push_back({memory("device", MIB), MIB});
     double time = seconds_for([&] { MUST(gpualloc_hash_many(ranges.data(), ranges.size(), 0, hashes.data())); });
     record("hash 4096 of 1MiB", "gpualloc", "GB/s", 4 * GIB / time / 1e9);
 }

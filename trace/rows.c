@@ -92,7 +92,8 @@ size_t rows_split(text_field line, char delimiter, text_field fields[ROWS_MOST_F
         const char *closed = NULL;
         if (at < end && *at == '"' && !(closed = closing_quote(at + 1, end)))
             return 0;
-        const char *from = closed ? closed : at, *stop = memchr(from, delimiter, (size_t)(end - from));
+        const char *from = closed ? closed : at;
+        const char *stop = from < end ? memchr(from, delimiter, (size_t)(end - from)) : NULL;
         stop = stop ? stop : end;
         bool quoted = closed && !trimmed(closed + 1, stop).length;
         fields[count - 1] = quoted ? trimmed(at + 1, closed) : trimmed(at, stop);

@@ -16,6 +16,8 @@ enum { TASKS_AT_ONCE = 8192, BLOCKS_AT_ONCE = 32768, LAST_STRIPE_SECRET = 121, M
 #define SMALLEST_LARGE (256 * GA_KIB)
 enum { TASKS_WORTH_A_LARGE = 8 };
 
+#define LARGEST_FETCHED (32 * GA_KIB)
+
 typedef struct hashing {
     const ga_span *spans;
     uint64_t *hashes, seed;
@@ -81,6 +83,19 @@ static gpualloc_status hash_large(hashing *job, const ga_queue *queue, size_t in
     return GPUALLOC_OK;
 }
 
+/* ---- One range so small that fetching it is quicker than a launch ---- */
+
+static gpualloc_status send_whole(ga_relay *relay, size_t first, size_t size, char *slot) {
+    const hashing *job = relay->job;
+    return ga_queue_copy(relay->queue, slot, job->spans->start + first, size);
+}
+
+static void receive_whole(ga_relay *relay, size_t first, size_t size, const char *slot) {
+    (void)first;
+    const hashing *job = relay->job;
+    *job->hashes = XXH3_64bits_withSeed(slot, size, job->seed);
+}
+
 /* ---- All the others ---- */
 
 static size_t next_task(const hashing *job, size_t *index) {
@@ -111,7 +126,9 @@ static void receive_tasks(ga_relay *relay, size_t first, size_t count, const cha
 }
 
 static gpualloc_status hash_on_device(hashing *job, const ga_queue *queue, size_t count) {
-    size_t bytes = 0, tasks = 0;
+    size_t bytes = 0, tasks = 0, first_size = job->spans->size;
+    if (count == 1 && first_size <= LARGEST_FETCHED)
+        return ga_relay_run(&(ga_relay){queue, first_size, first_size, 1, send_whole, receive_whole, job});
     for (size_t i = 0; i < count; i++)
         bytes += job->spans[i].device == job->device ? job->spans[i].size : 0;
     job->large = ga_max(bytes / TASKS_WORTH_A_LARGE, SMALLEST_LARGE);

@@ -2,6 +2,8 @@
 
 enum { COLUMN_BITS = 5, NO_CLASS = GA_HEAP_CLASSES };
 
+enum { SORTED_DEPTH = 8 };
+
 static_assert(1 << COLUMN_BITS == GA_HEAP_COLUMNS, "a row's bits fill one word");
 
 /* A size as a tiny floating-point number: the row is its exponent and the column its mantissa. */
@@ -39,14 +41,18 @@ static unsigned highest_class_below(const ga_heap *heap, unsigned class) {
 
 GA_INLINE void enlist(ga_heap *heap, ga_block *range, uint64_t epoch) {
     unsigned class = class_of(range->size);
-    ga_block *first = heap->lists[class];
+    ga_block *previous = NULL, *next = heap->lists[class];
+    for (int depth = 0; next && range->size >= GA_LARGE && ga_start(next) < ga_start(range) && depth < SORTED_DEPTH; depth++) {
+        previous = next;
+        next = next->next;
+    }
     range->epoch = epoch;
-    range->next = first;
-    range->previous = NULL;
+    range->next = next;
+    range->previous = previous;
     GA_POKE(range->owner, ga_owner(heap, GA_FREE));
-    if (first)
-        first->previous = range;
-    heap->lists[class] = range;
+    if (next)
+        next->previous = range;
+    *(previous ? &previous->next : &heap->lists[class]) = range;
     heap->columns[class / GA_HEAP_COLUMNS] |= (uint32_t)1 << class % GA_HEAP_COLUMNS;
     heap->rows |= (uint64_t)1 << class / GA_HEAP_COLUMNS;
     heap->bytes += range->size;
@@ -117,7 +123,15 @@ ga_block *ga_heap_new_block(ga_heap *heap, uintptr_t start, size_t size) {
     return block;
 }
 
-ga_block *ga_heap_find(const ga_heap *heap, size_t size, size_t align, size_t patience) {
+/* Of the best fit and the next best, the lower. */
+GA_INLINE ga_block *or_next_best(const ga_heap *heap, ga_block *range) {
+    if (range->size < GA_LARGE || range->next)
+        return range;
+    unsigned class = lowest_class_from(heap, class_of(range->size) + 1);
+    return class != NO_CLASS && ga_start(heap->lists[class]) < ga_start(range) ? heap->lists[class] : range;
+}
+
+static ga_block *best_fit(const ga_heap *heap, size_t size, size_t align, size_t patience) {
     unsigned all_fit = class_of(size + align - GA_GRAIN) + 1;
     unsigned class = lowest_class_from(heap, class_of(size));
     for (; class < all_fit; class = lowest_class_from(heap, patience ? class + 1 : all_fit))
@@ -125,6 +139,11 @@ ga_block *ga_heap_find(const ga_heap *heap, size_t size, size_t align, size_t pa
             if (ga_fits(ga_start(range), ga_end(range), size, align))
                 return range;
     return class == NO_CLASS ? NULL : heap->lists[class];
+}
+
+ga_block *ga_heap_find(const ga_heap *heap, size_t size, size_t align, size_t patience) {
+    ga_block *range = best_fit(heap, size, align, patience);
+    return range && align == GA_GRAIN ? or_next_best(heap, range) : range;
 }
 
 GA_INLINE ga_block *carve(ga_heap *heap, ga_block *range, uintptr_t start, size_t size) {
@@ -159,6 +178,7 @@ ga_block *ga_heap_take(ga_heap *heap, size_t size, size_t align) {
             return NULL;
         range = heap->lists[class];
     }
+    range = or_next_best(heap, range);
     return carve(heap, range, ga_start(range), size);
 }
 

@@ -58,7 +58,7 @@ bool ga_map_covers(uintptr_t address) {
 }
 
 /* A block is smaller than the next tier's slot, so except in the last tier it starts a bounded way back. */
-static ga_block *nearest_in_tier(uintptr_t address, unsigned tier) {
+ga_block *ga_map_nearest(uintptr_t address, unsigned tier) {
     size_t step = (size_t)1 << GA_TIER_SHIFT(tier);
     size_t slots = tier == GA_TIERS - 1 ? SIZE_MAX : (1 << GA_TIER_STEP) + 1;
     ga_zone *zone;
@@ -69,22 +69,6 @@ static ga_block *nearest_in_tier(uintptr_t address, unsigned tier) {
             return block;
     }
     return NULL;
-}
-
-ga_block *ga_map_find_inner(uintptr_t address) {
-    ga_block *nearest = ga_map_find(address);
-    if (nearest || !ga_map_covers(address))
-        return nearest;
-    uintptr_t nearest_start = 0;
-    for (unsigned tier = 0; tier < GA_TIERS; tier++) {
-        ga_block *block = nearest_in_tier(address, tier);
-        uintptr_t start = block ? ga_start(block) : 0;
-        if (start > nearest_start && start <= address) {
-            nearest = block;
-            nearest_start = start;
-        }
-    }
-    return nearest;
 }
 
 void ga_map_shutdown(void) {

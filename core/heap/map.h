@@ -71,8 +71,8 @@ GA_INLINE ga_block *ga_map_find(uintptr_t address) {
     return block ? block : ga_zone_probe(zone, address, 0);
 }
 
-/* The only block that can hold `address`, if any. It may end before it. */
-ga_block *ga_map_find_inner(uintptr_t address);
+/* The only block of that tier that can hold `address`, if any. It may end before it. */
+ga_block *ga_map_nearest(uintptr_t address, unsigned tier);
 
 /* Blocks may be inserted only in covered memory. Covering fails when the host is out of memory. */
 gpualloc_status ga_map_cover(uintptr_t start, size_t size);

@@ -55,14 +55,33 @@ static ga_block *annex(ga_heap *own, ga_heap *idle, ga_block *member, const ga_w
     }
 }
 
+/* A small request takes the best fit. A large one takes the lowest, as it is worth the search. */
 static ga_block *find_run(ga_heap *own, ga_heap *idle, const ga_want *want, size_t patience) {
-    ga_block *member = ga_heap_find(idle, want->size, want->align, patience);
-    if (member || own == idle || own->bytes + idle->bytes < want->size)
-        return member;
-    while (patience-- && (member = ga_heap_next(idle, member)))
-        if (run_fits(own, idle, member, want))
-            return member;
-    return NULL;
+    ga_block *chosen = ga_heap_find(idle, want->size, want->align, patience);
+    if (own->bytes + idle->bytes < want->size || (chosen ? want->size < GA_LARGE : own == idle))
+        return chosen;
+    for (ga_block *member = NULL; patience-- && (member = ga_heap_next(idle, member));)
+        if ((!chosen || ga_start(member) < ga_start(chosen)) && run_fits(own, idle, member, want))
+            chosen = member;
+    return chosen;
+}
+
+/* Under pressure every page that a small block pins counts. So the lane also takes the holes among other small
+ * blocks, or it would cut its own large ranges for them. It leaves what lies between a large block and a
+ * vacancy, since that page can go when the large block does. */
+static void adopt_holes(ga_lane *lane) {
+    gpualloc_pool *pool = lane->pool;
+    ga_heap *idle = &pool->idle->heap;
+    size_t small = 2 * pool->page_size;
+    for (ga_block *range = ga_heap_next(idle, NULL), *next; range; range = next) {
+        next = ga_heap_next(idle, range);
+        ga_block *left = GA_PEEK(range->left), *right = range->right;
+        ga_block *other = ga_heap_has(&pool->vacant, left) ? right : ga_heap_has(&pool->vacant, right) ? left : NULL;
+        if (range->size < small && !(other && ga_lane_hosts(lane, other) && other->size > small)) {
+            ga_heap_remove(idle, range);
+            ga_heap_give(&lane->heap, range, 0);
+        }
+    }
 }
 
 /* A capture keeps what it borrows for as long as its graph lives, so it takes no more than it needs. */
@@ -100,6 +119,8 @@ gpualloc_status ga_borrow(ga_lane *lane, const ga_want *want, ga_block *fresh, s
         ga_map_insert(block);
         *ptr = ga_lane_hand_out(lane, block, want);
         block->graph = ga_graph_retain(graph);
+        if (patience == SIZE_MAX && lane != lane->pool->idle && !lane->graph)
+            adopt_holes(lane);
     }
     ga_unlock_with_idle(lane);
     return status;

@@ -15,8 +15,9 @@
 #include "pool/timeline.h"
 
 /* Small blocks are kept whole, on a shelf for each size, which spares them the split, the merge and the map.
- */
+ * They would keep large ranges from merging, so a large free clears the shelves and closes them for a while. */
 #define GA_SHELF_LIMIT (64 * GA_KIB)
+enum { GA_UNREST = 256 };
 
 /* A lane that has been asked for memory may keep this much unfenced, or as much as it has live. */
 #define GA_UNFENCED_FLOOR (16 * GA_MIB)
@@ -41,6 +42,7 @@ struct ga_lane {
     size_t live_bytes, live_capacity;
     uint64_t allocations, frees;
     size_t shelved_bytes;
+    size_t unrest; /* frees still to come before it shelves again */
     size_t fresh_aside; /* shelved or waiting bytes of the current epoch */
     ga_heap heap;
     ga_block *shelves[GA_SHELF_LIMIT / GA_GRAIN];
@@ -138,10 +140,20 @@ GA_INLINE void *ga_lane_alloc(ga_lane *lane, const ga_want *want) {
     return ga_lane_hand_out(lane, block, want);
 }
 
+/* Move the shelves, or the waiting pile, into the heap. */
+void ga_lane_unshelve(ga_lane *lane);
+void ga_lane_recall(ga_lane *lane);
+
 /* The warm free, of a held block that is in the map. In the idle lane the epoch is 0. */
 GA_INLINE void ga_lane_put(ga_lane *lane, ga_block *block, uint64_t epoch) {
     size_t size = block->size;
-    if (size <= GA_SHELF_LIMIT && lane->shelved_bytes < GA_MIB + lane->live_capacity / 32) {
+    if (size >= GA_LARGE) {
+        lane->unrest = GA_UNREST;
+        if (lane->shelved_bytes)
+            ga_lane_unshelve(lane);
+    }
+    lane->unrest -= lane->unrest > 0;
+    if (!lane->unrest && size <= GA_SHELF_LIMIT && lane->shelved_bytes < GA_MIB + lane->live_capacity / 32) {
         block->epoch = epoch;
         block->next = lane->shelves[size / GA_GRAIN - 1];
         lane->shelves[size / GA_GRAIN - 1] = block;
@@ -156,10 +168,6 @@ GA_INLINE void ga_lane_put(ga_lane *lane, ga_block *block, uint64_t epoch) {
 /* Has a held block, which is out of the map, wait for the next fence; and first for its graph, if it has one.
  */
 void ga_lane_set_aside(ga_lane *lane, ga_block *block);
-
-/* Move the shelves, or the waiting pile, into the heap. */
-void ga_lane_unshelve(ga_lane *lane);
-void ga_lane_recall(ga_lane *lane);
 
 /* Moves every range of an epoch before `epoch` from the shelves and the heap to the waiting pile. */
 void ga_lane_sort_out(ga_lane *lane, uint64_t epoch);

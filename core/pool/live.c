@@ -3,16 +3,22 @@
 #include "pool/blocks.h"
 #include "pool/region.h"
 
-static ga_lane *lock_holder(uintptr_t address, bool inner, ga_block **block) {
-    *block = inner ? ga_map_find_inner(address) : ga_map_find(address);
-    ga_lane *lane = ga_home(*block);
+static ga_lane *lock_if_holds(const ga_block *block, uintptr_t address, bool inner) {
+    ga_lane *lane = ga_home(block);
     if (!lane)
         return NULL;
     ga_acquire(&lane->lock);
-    if (ga_lane_hosts(lane, *block) && address - ga_start(*block) < (inner ? (*block)->size : 1))
+    if (ga_lane_hosts(lane, block) && address - ga_start(block) < (inner ? block->size : 1))
         return lane;
     ga_release(&lane->lock);
     return NULL;
+}
+
+static ga_lane *lock_holder(uintptr_t address, bool inner, ga_block **block) {
+    ga_lane *lane = lock_if_holds(*block = ga_map_find(address), address, false);
+    for (unsigned tier = GA_TIERS; !lane && inner && ga_map_covers(address) && tier--;)
+        lane = lock_if_holds(*block = ga_map_nearest(address, tier), address, true);
+    return lane;
 }
 
 /* In guard mode the slack is a red zone. */

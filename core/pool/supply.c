@@ -71,13 +71,21 @@ static size_t plain_backlog(gpualloc_pool *pool, size_t *unfenced) {
     return backlog;
 }
 
-static gpualloc_status poll_plain(search *job, ga_lane *lane) {
-    for (size_t polls = 0, unfenced; !job->ptr && polls < BRIEF_POLLS; polls++) {
-        if (plain_backlog(job->pool, &unfenced) - unfenced < job->want->size)
-            break;
-        GA_TRY(ga_harvest_lane(job->pool->plain, false));
-        GA_TRY(borrow(job, lane));
+static size_t behind_fences(gpualloc_pool *pool, const ga_lane *except) {
+    size_t bytes = 0;
+    GA_EACH_LANE (lane, pool) {
+        ga_acquire(&lane->lock);
+        bytes += lane == except ? 0 : lane->waiting.bytes - ga_min(lane->waiting.bytes, lane->fresh_aside);
+        ga_release(&lane->lock);
     }
+    return bytes;
+}
+
+/* Even on an idle stream a fence takes some microseconds to pass, and growing takes longer. */
+static gpualloc_status poll_fences(search *job, ga_lane *lane) {
+    size_t worthwhile = ga_max(job->want->size / 8, job->order ? GA_LARGE : BACKLOG_WORTH_POLLING);
+    for (size_t polls = 0; !job->ptr && polls < BRIEF_POLLS && behind_fences(job->pool, lane) >= worthwhile; polls++)
+        GA_TRY(harvest(job, lane));
     return GPUALLOC_OK;
 }
 
@@ -92,7 +100,7 @@ static gpualloc_status catch_up_with_plain_frees(search *job) {
         GA_TRY(ga_sweep(job->pool));
     if (backlog >= BACKLOG_WORTH_WAITING)
         GA_TRY(ga_lane_wait(job->pool->plain));
-    return locked(job, poll_plain);
+    return locked(job, harvest);
 }
 
 /* ---- Under pressure ---- */
@@ -270,6 +278,7 @@ static gpualloc_status escalate(search *job) {
     GA_TRY(locked(job, harvest));
     if (!job->ptr && !job->order)
         GA_TRY(catch_up_with_plain_frees(job));
+    GA_TRY(locked(job, poll_fences));
     if (!job->ptr)
         ga_pools_reap(GA_POLL);
     GA_TRY(locked(job, grow));
@@ -301,7 +310,8 @@ gpualloc_status ga_supply(gpualloc_pool *pool, const ga_order *order, const ga_w
         job.graph = lane->graph; /* it cannot go while it is being captured */
         pthread_mutex_unlock(&pool->lock);
     }
-    gpualloc_status status = locked(&job, borrow);
+    /* Where a large block goes matters, so it is placed only after a harvest has shown all the room. */
+    gpualloc_status status = want->size < GA_LARGE ? locked(&job, borrow) : GPUALLOC_OK;
     for (bool again = !status && !job.ptr; again;) {
         unsigned mode = ga_relax();
         status = escalate(&job);

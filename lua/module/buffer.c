@@ -2,6 +2,7 @@
 #include "binding.h"
 
 #include <string.h>
+#include <sys/mman.h>
 #include <xxhash.h>
 #if __has_include(<xxh_x86dispatch.h>) && defined(__x86_64__)
 #include <xxh_x86dispatch.h>
@@ -19,6 +20,13 @@ static gal_range check_part(lua_State *L, size_t *offset) {
     return gal_narrow(L, all, *offset, gal_opt_size(L, 3, *offset < all.size ? all.size - *offset : 0));
 }
 
+/* Faulting fresh memory in by small pages would take several times as long as the copy. */
+static void use_huge_pages(gal_range range) {
+    const uintptr_t page = (uintptr_t)2 << 20, first = ((uintptr_t)range.start + page - 1) & -page;
+    if (range.size >= 16 * page)
+        madvise((void *)first, ((uintptr_t)range.start + range.size - first) & -page, MADV_HUGEPAGE);
+}
+
 static int read_bytes(lua_State *L) {
     size_t offset;
     gal_range part = check_part(L, &offset);
@@ -29,6 +37,7 @@ static int read_bytes(lua_State *L) {
     }
     luaL_Buffer text;
     gal_range landing = {NULL, luaL_buffinitsize(L, &text, part.size), part.size};
+    use_huge_pages(landing);
     gal_copy(L, landing, gal_narrow(L, gal_check_range(L, 1), offset, part.size), NULL);
     luaL_pushresultsize(&text, part.size);
     return 1;
