@@ -19,10 +19,10 @@
 #define GA_SHELF_LIMIT (64 * GA_KIB)
 enum { GA_UNREST = 256 };
 
-/* A lane that has been asked for memory may keep this much unfenced, or as much as it has live. */
+/* A lane that has been asked for memory may keep this much unfenced, or about as much as it has live. */
 #define GA_UNFENCED_FLOOR (16 * GA_MIB)
 
-enum { GA_COURTESY = 1024 };
+enum { GA_COURTESY = 1024, GA_MANY_BLOCKS = 64 };
 
 /* Held blocks, linked by `next`. */
 typedef struct ga_pile {
@@ -96,9 +96,11 @@ GA_INLINE size_t ga_lane_unfenced(const ga_lane *lane) {
     return lane->heap.fresh_bytes + lane->fresh_aside;
 }
 
+/* Among many blocks, free memory is mostly holes: they are of little use to
+ * others, and giving them up would scatter the lane's blocks among other lanes' for good. */
 GA_INLINE bool ga_lane_owes_fence(const ga_lane *lane) {
-    return lane->on_probation ||
-           (lane->courtesy && ga_lane_unfenced(lane) > ga_max(GA_UNFENCED_FLOOR, lane->live_capacity));
+    size_t allowance = lane->live_capacity << (lane->allocations - lane->frees > GA_MANY_BLOCKS);
+    return lane->on_probation || (lane->courtesy && ga_lane_unfenced(lane) > ga_max(GA_UNFENCED_FLOOR, allowance));
 }
 
 /* Makes a held block, which is in the map, live. */
