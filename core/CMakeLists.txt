@@ -43,5 +43,5 @@ endforeach()
 set_target_properties(gpualloc PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
 # nodelete: helper threads and exit handlers outlive a dlclose.
-target_link_options(gpualloc PRIVATE LINKER:-z,nodelete LINKER:--no-undefined LINKER:-Bsymbolic-functions
+target_link_options(gpualloc PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -206,6 +206,10 @@ ga_block *ga_heap_next(const ga_heap *heap, const ga_block *range) {
     return class == NO_CLASS ? NULL : heap->lists[class];
 }
 
+size_t ga_heap_largest(const ga_heap *heap) {
+    return heap->rows ? ga_heap_next(heap, NULL)->size : 0;
+}
+
 static const char *check_range(const ga_heap *heap, const ga_block *range, unsigned class) {
     if (!ga_heap_has(heap, range))
         return "a listed range is not marked free";

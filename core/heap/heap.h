@@ -67,5 +67,8 @@ void ga_heap_join_right(ga_heap *heap, ga_block *block);
 /* The range after `range`, or the first after null, from the largest class down. */
 ga_block *ga_heap_next(const ga_heap *heap, const ga_block *range);
 
+/* The size of a range in the highest class, or 0. */
+size_t ga_heap_largest(const ga_heap *heap);
+
 /* Names the first invariant that does not hold, or returns null. */
 const char *ga_heap_check(const ga_heap *heap);

@@ -59,7 +59,8 @@ gpualloc_status ga_trace_open(const char *pattern) {
         close(atomic_exchange(&trace.file, -1));
     if (!*pattern)
         return GPUALLOC_OK;
-    if (!expand(pattern) || (trace.file = open(trace.path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) < 0)
+    trace.file = expand(pattern) ? open(trace.path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666) : -1;
+    if (trace.file < 0)
         return GA_FAIL(INVALID_ARGUMENT, "GPUALLOC_TRACE: cannot create %.300s: %s", trace.path, strerror(errno));
     struct rlimit limit = {RLIM_INFINITY};
     getrlimit(RLIMIT_FSIZE, &limit);

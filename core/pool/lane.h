@@ -22,7 +22,7 @@ enum { GA_UNREST = 256 };
 /* A lane that has been asked for memory may keep this much unfenced, or about as much as it has live. */
 #define GA_UNFENCED_FLOOR (16 * GA_MIB)
 
-enum { GA_COURTESY = 1024, GA_MANY_BLOCKS = 64 };
+enum { GA_COURTESY = 1024 };
 
 /* Held blocks, linked by `next`. */
 typedef struct ga_pile {
@@ -96,11 +96,12 @@ GA_INLINE size_t ga_lane_unfenced(const ga_lane *lane) {
     return lane->heap.fresh_bytes + lane->fresh_aside;
 }
 
-/* Among many blocks, free memory is mostly holes: they are of little use to
- * others, and giving them up would scatter the lane's blocks among other lanes' for good. */
+/* Mere holes get twice the allowance. They are of little use to others, and giving them up would scatter the
+ * lane's blocks among other lanes' for good. */
 GA_INLINE bool ga_lane_owes_fence(const ga_lane *lane) {
-    size_t allowance = lane->live_capacity << (lane->allocations - lane->frees > GA_MANY_BLOCKS);
-    return lane->on_probation || (lane->courtesy && ga_lane_unfenced(lane) > ga_max(GA_UNFENCED_FLOOR, allowance));
+    size_t unfenced = ga_lane_unfenced(lane), live = lane->live_capacity;
+    return lane->on_probation || (lane->courtesy && unfenced > ga_max(GA_UNFENCED_FLOOR, live) &&
+                                  (unfenced > 2 * live || ga_heap_largest(&lane->heap) > live / 4));
 }
 
 /* Makes a held block, which is in the map, live. */

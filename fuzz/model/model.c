@@ -70,10 +70,11 @@ static void replace_pool(void) {
 }
 
 static void manage_pool(void) {
-    size_t slot = CHOOSE(POOLS), way = CHOOSE(4), bytes = CHOOSE(2) * CHOOSE(16 * GA_MIB);
+    size_t slot = CHOOSE(POOLS), way = CHOOSE(4), bytes = CHOOSE(2) ? CHOOSE(16 * GA_MIB) : 0;
     gpualloc_pool *pool = the.pools[slot];
+    gpualloc_kind kind = (gpualloc_kind)CHOOSE(2);
     if (!pool || CHOOSE(3) == 2)
-        MUST(gpualloc_pool_default(&pool, (gpualloc_kind)CHOOSE(2), (int)CHOOSE((size_t)the.devices)));
+        MUST(gpualloc_pool_default(&pool, kind, (int)CHOOSE((size_t)the.devices)));
     SAY("%s pool %p, %zu bytes", way == 0 ? "reserve in" : way == 1 ? "share" : "trim", (void *)pool, bytes);
     if (way == 0)
         succeeded(ATTEMPT(gpualloc_pool_reserve(pool, bytes)));

@@ -1,0 +1,14 @@
+/* Fuzzes the whole C interface against the shadow model. */
+#include "input.h"
+#include "model/model.h"
+
+static size_t operations;
+
+__attribute__((destructor)) static void report(void) {
+    fprintf(stderr, "api: %zu operations\n", operations);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    operations += model_run(data, size, narration_wanted());
+    return 0;
+}
