@@ -1,24 +1,113 @@
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+pkg_search_module(liblua REQUIRED IMPORTED_TARGET lua5.4 lua-5.4 lua54)
+find_program(LUA NAMES lua5.4 lua54 lua REQUIRED)
 
-# The contract holds on both back ends. The rest need the simulated device's insides.
-set(contract blocks order capture pools data process driver threads)
-set(simulated_only failures model)
+set(backends sim)
+if(CMAKE_CUDA_COMPILER)
+    list(APPEND backends cuda)
+endif()
+
+# A test that finds no GPU exits with 77, and CTest lists it as skipped.
+function(add_test_on backend name)
+    add_test(NAME ${backend}.${name} COMMAND ${ARGN})
+    set_tests_properties(${backend}.${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 ENVIRONMENT
+                         "GPUALLOC_BACKEND=${backend};LUA_CPATH_5_4=${PROJECT_BINARY_DIR}/?.so")
+    if(backend STREQUAL cuda)
+        set_tests_properties(${backend}.${name} PROPERTIES RESOURCE_LOCK gpu)
+    endif()
+endfunction()
+
+# ---- C: one contract for both back ends, and what needs the simulated device's insides ----
+
+set(contract blocks order capture pools data process driver threads inspect)
+if(GPUALLOC_LUA)
+    list(APPEND contract host)
+endif()
 
 function(add_suite backend)
     cmake_parse_arguments(suite "" "" "GROUPS;SOURCES" ${ARGN})
     list(TRANSFORM suite_GROUPS REPLACE ".+" "c/test_\\0.c" OUTPUT_VARIABLE files)
     add_executable(test_${backend} c/suite.c ${files} ${suite_SOURCES})
-    target_link_libraries(test_${backend} PRIVATE gpualloc_objects PkgConfig::cmocka PkgConfig::xxhash)
+    target_link_libraries(test_${backend} PRIVATE gpualloc_objects gpualloc_trace PkgConfig::cmocka PkgConfig::xxhash
+                          PkgConfig::liblua $<TARGET_NAME_IF_EXISTS:gpualloc_lua_objects>)
     foreach(group ${suite_GROUPS})
-        add_test(NAME ${backend}.${group} COMMAND test_${backend} "${group}.*")
-        set_tests_properties(${backend}.${group} PROPERTIES LABELS "c;${backend}" SKIP_RETURN_CODE 77)
+        add_test_on(${backend} c.${group} test_${backend} "${group}.*")
     endforeach()
 endfunction()
 
-add_suite(sim GROUPS ${contract} ${simulated_only} SOURCES c/rig_sim.c ${model_sources})
+add_suite(sim GROUPS ${contract} counts failures model SOURCES c/rig_sim.c ${model_sources})
 target_include_directories(test_sim PRIVATE ../fuzz)
 if(CMAKE_CUDA_COMPILER)
     add_suite(cuda GROUPS ${contract} SOURCES c/rig_cuda.cu)
-    list(TRANSFORM contract PREPEND cuda.)
-    set_tests_properties(${contract} PROPERTIES RESOURCE_LOCK gpu)
+else()
+    add_test_on(cuda no_toolkit sh -c "exit 77")
 endif()
+
+# ---- C++ ----
+
+add_executable(test_originals cpp/test_originals.cpp)
+target_link_libraries(test_originals PRIVATE gpualloc PkgConfig::cmocka)
+foreach(backend ${backends})
+    add_test_on(${backend} cpp.originals test_originals)
+endforeach()
+
+if(CMAKE_CUDA_COMPILER)
+    add_executable(test_kernels cpp/test_kernels.cu)
+    target_compile_options(test_kernels PRIVATE --default-stream=per-thread)
+    target_link_libraries(test_kernels PRIVATE gpualloc PkgConfig::cmocka $<TARGET_NAME_IF_EXISTS:rmm_wheel>)
+    add_test_on(cuda cpp.kernels test_kernels)
+
+    add_executable(example_overrun ../examples/overrun.cu)
+    target_link_libraries(example_overrun PRIVATE gpualloc)
+    add_test_on(cuda example.overrun bash ${CMAKE_CURRENT_SOURCE_DIR}/overrun.sh $<TARGET_FILE:example_overrun>
+                ${CUDAToolkit_BIN_DIR}/compute-sanitizer)
+endif()
+
+if(NOT GPUALLOC_LUA)
+    return()
+endif()
+
+# ---- Lua, the commands, and every example in the documents ----
+
+foreach(backend ${backends})
+    foreach(name buffers views pools streams collector stress)
+        add_test_on(${backend} lua.${name} ${LUA} ${CMAKE_CURRENT_SOURCE_DIR}/lua/run.lua ${name})
+    endforeach()
+endforeach()
+foreach(name replay faults)
+    add_test_on(sim lua.${name} ${LUA} ${CMAKE_CURRENT_SOURCE_DIR}/lua/run.lua ${name})
+endforeach()
+
+if(CMAKE_CUDA_COMPILER)
+    add_executable(example_host ../examples/host/host.c ../examples/host/saxpy.cu)
+    target_link_libraries(example_host PRIVATE gpualloc::lua PkgConfig::liblua)
+    add_test_on(cuda example.host example_host)
+endif()
+
+set(if_usable ${LUA} ${CMAKE_CURRENT_SOURCE_DIR}/if_usable.lua)
+file(GLOB documents CONFIGURE_DEPENDS ../README.md ../docs/*.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${documents} extract_examples.lua)
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/examples)
+execute_process(COMMAND ${LUA} ${CMAKE_CURRENT_SOURCE_DIR}/extract_examples.lua ${CMAKE_CURRENT_BINARY_DIR}/examples ${documents}
+                OUTPUT_VARIABLE examples COMMAND_ERROR_IS_FATAL ANY)
+foreach(example ${examples})
+    cmake_path(GET example STEM name)
+    set(runs_on ${backends})
+    if(example MATCHES "\\.lua$")
+        set(command ${LUA} ${example})
+    elseif(example MATCHES "\\.sh$")
+        set(command bash ${example} ${PROJECT_SOURCE_DIR})
+    elseif(example MATCHES "\\.cu$" AND NOT CMAKE_CUDA_COMPILER)
+        continue()
+    else()
+        add_executable(doc_${name} ${example})
+        set(command $<TARGET_FILE:doc_${name}>)
+        target_link_libraries(doc_${name} PRIVATE gpualloc::lua PkgConfig::liblua)
+    endif()
+    if(example MATCHES "\\.cu$")
+        set(runs_on cuda)
+    endif()
+    foreach(backend ${runs_on})
+        add_test_on(${backend} doc.${name} ${if_usable} ${command})
+    endforeach()
+endforeach()
