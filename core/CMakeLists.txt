@@ -18,6 +18,7 @@ if(GPUALLOC_CUDA AND CUDAToolkit_FOUND)
     set_source_files_properties(backend/cuda/cuda.c PROPERTIES
                                 OBJECT_DEPENDS ${fatbin} COMPILE_DEFINITIONS GA_FATBIN="${fatbin}")
     list(APPEND dependencies CUDA::cudart_static)
+    get_target_property(cudart CUDA::cudart_static IMPORTED_LOCATION)
     find_file(nvtx_memory nvtx3/nvToolsExtMem.h PATHS ${CUDAToolkit_INCLUDE_DIRS} NO_DEFAULT_PATH)
     if(nvtx_memory)
         target_sources(gpualloc_objects PRIVATE backend/cuda/sanitizer.c)
@@ -38,8 +39,10 @@ foreach(library gpualloc gpualloc_static)
     set_target_properties(${library} PROPERTIES OUTPUT_NAME gpualloc)
     target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                                                  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-    target_link_libraries(${library} PRIVATE ${dependencies})
+    target_link_libraries(${library} PRIVATE "$<BUILD_INTERFACE:${dependencies}>")
 endforeach()
+# By name, so that the installed package needs no other.
+target_link_libraries(gpualloc_static INTERFACE "$<INSTALL_INTERFACE:${cudart};xxhash;dl;rt;pthread>")
 set_target_properties(gpualloc PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
 # nodelete: helper threads and exit handlers outlive a dlclose.

@@ -15,7 +15,7 @@ target_compile_options(gpualloc_lua_objects PRIVATE -fno-plt)
 add_library(gpualloc_lua STATIC $<TARGET_OBJECTS:gpualloc_lua_objects>)
 add_library(gpualloc::lua ALIAS gpualloc_lua)
 set_target_properties(gpualloc_lua PROPERTIES EXPORT_NAME lua)
-target_link_libraries(gpualloc_lua PUBLIC gpualloc PRIVATE PkgConfig::xxhash)
+target_link_libraries(gpualloc_lua PUBLIC gpualloc PRIVATE $<BUILD_INTERFACE:PkgConfig::xxhash> $<INSTALL_INTERFACE:xxhash>)
 
 add_library(gpualloc_module MODULE $<TARGET_OBJECTS:gpualloc_lua_objects>)
 set_target_properties(gpualloc_module PROPERTIES OUTPUT_NAME gpualloc PREFIX "")

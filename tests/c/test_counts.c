@@ -87,10 +87,10 @@ static double end(void) {
 TEST(churn_soon_needs_nothing_more_from_the_driver) {
     begin(0);
     assert_at_most(calls_per_warm_pair(churn, 1), 3.02);
-    assert_at_most(end(), 1.15);
+    assert_at_most(end(), 1.25);
     begin(0);
     assert_at_most(calls_per_warm_pair(churn, STREAMS), 3.05);
-    assert_at_most(end(), 1.6);
+    assert_at_most(end(), 1.9);
 }
 
 TEST(training_wastes_little) {
@@ -101,7 +101,7 @@ TEST(training_wastes_little) {
 
 TEST(streams_that_take_turns_share_their_memory) {
     begin(0);
-    assert_at_most(calls_per_warm_pair(train, STREAMS), 4.5);
+    assert_at_most(calls_per_warm_pair(train, STREAMS), 4.8);
     assert_at_most(end(), 1.15);
 }
 

@@ -50,7 +50,7 @@ inline int nothing_is_left(void ** /*state*/) {
     static const bool added_##name = (tests.push_back({#name, name, nullptr, nothing_is_left, nullptr}), true); \
     static void name(void **)
 
-inline int run_tests() {
+inline int run_all() {
     const char *backend = nullptr;
     if (gpualloc_backend(&backend) == GPUALLOC_NO_DEVICE) {
         printf("skipped: %s\n", gpualloc_last_error());

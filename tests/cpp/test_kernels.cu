@@ -102,5 +102,5 @@ TEST(rmm_and_thrust_run_on_the_memory_resource) {
 #endif
 
 int main() {
-    return run_tests();
+    return run_all();
 }

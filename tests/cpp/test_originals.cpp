@@ -126,5 +126,5 @@ TEST(qmcpack_allocators_serve_containers) {
 }
 
 int main() {
-    return run_tests();
+    return run_all();
 }

@@ -114,11 +114,10 @@ local function stress(options, result)
     local full = tostring(failure):find("out of %a+ memory")
     stop(BROKEN, full and text.cause(failure) .. "; try a smaller --memory" or tostring(failure))
   end
-  local case = shrink.minimise(run.log, failure, options.streams)
-  if case then
-    local script = shrink.script(case, settings, result.device_index)
-    local file = options.repro or ("stress-repro-%d.lua"):format(options.seed)
-    result.repro = { ops = #case.steps, script = script, file = text.save(file, script) and file or nil }
+  result.repro = shrink.repro(shrink.minimise(run.log, failure, options.streams), settings, result.device_index)
+  local file = options.repro or ("stress-repro-%d.lua"):format(options.seed)
+  if result.repro and text.save(file, result.repro.script) then
+    result.repro.file = file
   end
   stop(DAMAGE, failure.kind .. ": " .. failure.message)
 end

@@ -2,6 +2,12 @@
 local tools = require("gpualloc_tools")
 local text = require("text")
 
+---@class Repro
+---@field ops integer
+---@field script string
+---@field confirmed boolean it failed in a new process too
+---@field file string?
+
 ---@class Result
 ---@field ok boolean
 ---@field status integer
@@ -23,7 +29,7 @@ local text = require("text")
 ---@field interrupted boolean?
 ---@field command string? that repeats the run
 ---@field mismatch Diagnosis?
----@field repro { ops: integer, script: string, file: string? }?
+---@field repro Repro?
 
 local report = {}
 
@@ -81,7 +87,8 @@ local function print_failure(result)
   local repro = result.repro
   if repro then
     local how = repro.file and "lua5.4 " .. text.quote(repro.file) or "\n" .. repro.script
-    print(("shrunk to %d operations, which this reproduces: %s"):format(repro.ops, how))
+    local outlook = repro.confirmed and "this reproduces" or "failed here, but not in a new process"
+    print(("shrunk to %d operations, which %s: %s"):format(repro.ops, outlook, how))
   elseif result.status == 1 then
     print("the failure did not come again when the logged steps were replayed, so the run was not shrunk")
   end

@@ -2,8 +2,9 @@
 local tools = require("gpualloc_tools")
 local Machine = require("stress.machine")
 local steps = require("stress.steps")
+local text = require("text")
 
-local SECONDS <const> = 30
+local SECONDS <const>, REPEATS <const>, MOST_TRIED_AFRESH <const> = 30, 2, 20
 
 ---@class Case
 ---@field steps Step[]
@@ -95,18 +96,24 @@ local shrink = {}
 ---@param log Step[]
 ---@param failure Failure
 ---@param streams integer
----@return Case? nil if the failure does not come again
+---@return Case[] ever shorter; none if the failure does not come again
 function shrink.minimise(log, failure, streams)
-  local deadline = tools.now() + SECONDS
+  local deadline, cases = tools.now() + SECONDS, {}
+  -- What fails only when a fence passes at a certain moment would seldom fail for the user.
   local function attempt(candidate)
-    return replay(candidate, streams, failure.kind)
+    local case = replay(candidate, streams, failure.kind)
+    for _ = 1, #cases > 0 and REPEATS or 0 do
+      case = case and replay(case.steps, streams, failure.kind)
+    end
+    cases[#cases + 1] = case
+    return case
   end
   local case = failure.id and attempt(lineage(log, failure.id)) or attempt(log)
-  if not case then
-    return nil
+  case = case and cut_stretches(case, attempt, deadline)
+  if case and tools.now() < deadline then
+    cut_stretches(cut_ancestry(case, attempt), attempt, deadline)
   end
-  case = cut_stretches(case, attempt, deadline)
-  return tools.now() < deadline and cut_stretches(cut_ancestry(case, attempt), attempt, deadline) or case
+  return cases
 end
 
 ---@param case Case
@@ -131,7 +138,7 @@ end
 ---@param settings table<string, string|integer> for gpu.init
 ---@param device integer
 ---@return string
-function shrink.script(case, settings, device)
+local function script_of(case, settings, device)
   local module = assert(package.searchpath("gpualloc", package.cpath)):gsub("gpualloc%.so$", "?.so")
   local fields, streams = {}, 0
   for name, value in pairs(settings) do
@@ -155,6 +162,35 @@ function shrink.script(case, settings, device)
     lines[#lines + 1] = steps.print(case.steps[i])
   end
   return table.concat(lines, "\n") .. "\n" .. final_check(case) .. "\n"
+end
+
+---@param script string
+---@return boolean
+local function fails_afresh(script)
+  local path = os.tmpname()
+  local command = "GPUALLOC_TRACE= %s %s 2>&1"
+  local child <close> = text.save(path, script) and io.popen(command:format(text.quote(arg[-1]), text.quote(path))) or nil
+  local output = child and child:read("a") or ""
+  os.remove(path)
+  return output:find("damaged\n") ~= nil or output:find("leaked\n") ~= nil
+end
+
+---The shortest case that also fails in a new process, or else the very shortest.
+---@param cases Case[]
+---@param settings table<string, string|integer> for gpu.init
+---@param device integer
+---@return Repro?
+function shrink.repro(cases, settings, device)
+  local shortest
+  for i = #cases, math.max(1, #cases - MOST_TRIED_AFRESH), -1 do
+    local script = script_of(cases[i], settings, device)
+    local repro = { ops = #cases[i].steps, script = script, confirmed = fails_afresh(script) }
+    if repro.confirmed then
+      return repro
+    end
+    shortest = shortest or repro
+  end
+  return shortest
 end
 
 return shrink

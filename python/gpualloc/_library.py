@@ -1,0 +1,65 @@
+"""The calls of libgpualloc that the hooks need."""
+
+import ctypes
+from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from pathlib import Path
+
+FOLDER = Path(__file__).parent
+OUT_OF_MEMORY = 1
+CURRENT_DEVICE = -1
+
+# Global, so that the PyTorch hooks find their symbols in this copy.
+library = ctypes.CDLL(str(FOLDER / "lib" / "libgpualloc.so"), ctypes.RTLD_GLOBAL)
+library.gpualloc_last_error.restype = c_char_p
+library.gpualloc_malloc_async.argtypes = [POINTER(c_void_p), c_size_t, c_void_p]
+library.gpualloc_free_async.argtypes = [c_void_p, c_void_p]
+library.gpualloc_pool_trim.argtypes = [c_void_p, c_size_t]
+
+
+class Error(RuntimeError):
+    """A call of the library failed."""
+
+
+class Stats(ctypes.Structure):
+    """What a device's default pool holds. The fields are those of gpualloc_stats."""
+
+    _fields_ = (
+        ("live_bytes", c_size_t),
+        ("live_blocks", c_size_t),
+        ("reserved_bytes", c_size_t),
+        ("peak_reserved_bytes", c_size_t),
+        ("limit_bytes", c_size_t),
+        ("allocations", c_uint64),
+        ("frees", c_uint64),
+        ("_reserved", c_uint64 * 8),
+    )
+
+
+def check(status: int) -> None:
+    if status:
+        raise Error(library.gpualloc_last_error().decode(errors="replace"))
+
+
+def require_gpu() -> None:
+    name = c_char_p()
+    check(library.gpualloc_backend(byref(name)))
+    if name.value != b"cuda":
+        raise Error("kernels cannot use the simulated device's memory: unset GPUALLOC_BACKEND")
+
+
+def _default_pool(device: int) -> c_void_p:
+    pool = c_void_p()
+    check(library.gpualloc_pool_default(byref(pool), 0, c_int(device)))
+    return pool
+
+
+def stats(device: int = CURRENT_DEVICE) -> Stats:
+    """Statistics of the device's default pool."""
+    result = Stats()
+    check(library.gpualloc_pool_stats(_default_pool(device), byref(result)))
+    return result
+
+
+def trim(device: int = CURRENT_DEVICE) -> None:
+    """Gives the device's free memory back to the driver, once the work on it is done."""
+    check(library.gpualloc_pool_trim(_default_pool(device), 0))
