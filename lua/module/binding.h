@@ -39,6 +39,8 @@ typedef struct gal_state {
     size_t weight, next_step, after_full; /* of all holds: now, and for the collector's pacing */
 } gal_state;
 
+#define GAL_STATE_CLOSED ((gal_outcome){GPUALLOC_UNSUPPORTED, "the Lua state is closing"})
+
 typedef struct gal_object {
     gal_state *state;
     gal_hold *hold;

@@ -32,6 +32,8 @@ static void keep_pace(lua_State *L, gal_state *state, size_t weight) {
 }
 
 int gal_create(lua_State *L, gal_state *state, size_t weight, gal_attempt attempt, void *job) {
+    if (state->closed)
+        return gal_push_failure(L, GAL_STATE_CLOSED);
     keep_pace(L, state, weight);
     gal_outcome outcome = attempt(L, job);
     if (outcome.status == GPUALLOC_OUT_OF_MEMORY) {

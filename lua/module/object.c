@@ -48,7 +48,7 @@ gal_outcome gal_give(gal_object *object, const gal_type *type, void *resource, s
     gal_hold *hold = state->closed ? NULL : malloc(sizeof *hold);
     if (!hold) {
         type->release(resource, GAL_COLLECTED);
-        return state->closed ? (gal_outcome){GPUALLOC_UNSUPPORTED, "the Lua state is closing"}
+        return state->closed ? GAL_STATE_CLOSED
                              : GAL_NO_HOST_MEMORY;
     }
     *hold = (gal_hold){state->holds, &state->holds, type, resource, weight};

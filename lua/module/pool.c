@@ -20,7 +20,7 @@ gal_outcome gal_default_pool(gal_pool **pool, gal_state *state, gpualloc_kind ki
     gpualloc_device_info info;
     gal_budget *budget = state->account.budget;
     if (state->closed)
-        return (gal_outcome){GPUALLOC_UNSUPPORTED, "the Lua state is closing"};
+        return GAL_STATE_CLOSED;
     GAL_TRY(gal_outcome_of(gpualloc_device_query(device, &info)));
     for (*pool = state->defaults; *pool; *pool = (*pool)->next)
         if ((*pool)->kind == kind && (*pool)->device == info.index)
