@@ -32,7 +32,7 @@ static const char *to_text(lua_State *L, int index) {
 
 static int index_in(const char *const *names, const char *text) {
     for (int i = 0; text && names[i]; i++)
-        if (!strcmp(names[i], text))
+        if (*names[i] == *text && !strcmp(names[i], text))
             return i;
     return -1;
 }

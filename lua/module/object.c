@@ -4,6 +4,9 @@
 
 static const char state_key;
 
+/* A closed object gets a twin of its metatable with no __gc, which spares the collector a call. */
+#define CLOSED_KEY(type) (&(type)->release)
+
 gal_state *gal_state_of(lua_State *L) {
     lua_rawgetp(L, LUA_REGISTRYINDEX, &state_key);
     gal_state *state = lua_touserdata(L, -1);
@@ -26,6 +29,11 @@ void *gal_test_userdata(lua_State *L, int arg, const gal_type *type) {
         return NULL;
     lua_rawgetp(L, LUA_REGISTRYINDEX, type);
     bool matches = lua_rawequal(L, -1, -2);
+    if (!matches && type->release) {
+        lua_pop(L, 1);
+        lua_rawgetp(L, LUA_REGISTRYINDEX, CLOSED_KEY(type));
+        matches = lua_rawequal(L, -1, -2);
+    }
     lua_pop(L, 2);
     return matches ? userdata : NULL;
 }
@@ -90,10 +98,13 @@ void *gal_check_resource(lua_State *L, int arg, const gal_type *type) {
 static int close_object(lua_State *L) {
     const gal_type *type = lua_touserdata(L, lua_upvalueindex(1));
     void *userdata = gal_check_userdata(L, 1, type);
-    if (type->release)
-        gal_drop(userdata, lua_gc(L, LUA_GCISRUNNING) < 0 ? GAL_COLLECTED : GAL_ASKED);
-    else
+    if (!type->release) {
         ((gal_window *)userdata)->buffer = NULL;
+        return 0;
+    }
+    gal_drop(userdata, lua_gc(L, LUA_GCISRUNNING) < 0 ? GAL_COLLECTED : GAL_ASKED);
+    lua_rawgetp(L, LUA_REGISTRYINDEX, CLOSED_KEY(type));
+    lua_setmetatable(L, 1);
     return 0;
 }
 
@@ -119,7 +130,7 @@ static void set_closure(lua_State *L, const char *name, lua_CFunction function, 
     lua_setfield(L, -2, name);
 }
 
-static void register_type(lua_State *L, const gal_type *type, const char *closer) {
+static void push_metatable(lua_State *L, const gal_type *type, const char *closer) {
     lua_newtable(L);
     luaL_setfuncs(L, type->metamethods, 0);
     lua_pushstring(L, type->name);
@@ -127,14 +138,21 @@ static void register_type(lua_State *L, const gal_type *type, const char *closer
     lua_pushstring(L, type->name);
     lua_setfield(L, -2, "__metatable");
     set_closure(L, "__close", close_object, type);
-    if (type->release)
-        set_closure(L, "__gc", collect_object, type);
     lua_pushlightuserdata(L, (void *)type);
     lua_newtable(L);
     luaL_setfuncs(L, type->methods, 0);
     set_closure(L, closer, close_object, type);
     lua_pushcclosure(L, index_object, 2);
     lua_setfield(L, -2, "__index");
+}
+
+static void register_type(lua_State *L, const gal_type *type, const char *closer) {
+    push_metatable(L, type, closer);
+    if (type->release) {
+        lua_rawsetp(L, LUA_REGISTRYINDEX, CLOSED_KEY(type));
+        push_metatable(L, type, closer);
+        set_closure(L, "__gc", collect_object, type);
+    }
     lua_rawsetp(L, LUA_REGISTRYINDEX, type);
 }
 

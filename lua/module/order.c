@@ -85,18 +85,23 @@ gal_stream *gal_order_busy(const gal_order *order) {
     return order->stream && order->ticket > order->stream->finished ? order->stream : NULL;
 }
 
+static void switch_to(gal_order *order, gal_stream *stream) {
+    if (order->stream == stream)
+        return;
+    gal_stream_release(order->stream, GAL_ASKED);
+    if ((order->stream = stream))
+        stream->references++;
+    order->ticket = NEVER_FINISHED;
+}
+
 static gal_outcome follow(gal_order *order, gal_stream *stream) {
     gal_stream *busy = gal_order_busy(order);
     if (busy && !stream)
         GAL_TRY(gal_stream_synchronize(busy));
     else if (busy && busy != stream)
         GAL_TRY(gal_outcome_of(gpualloc_stream_wait(stream->handle, busy->handle)));
-    if (order->stream != stream && (busy || !stream)) {
-        gal_stream_release(order->stream, GAL_ASKED);
-        if ((order->stream = stream))
-            stream->references++;
-        order->ticket = NEVER_FINISHED;
-    }
+    if (busy || !stream)
+        switch_to(order, stream);
     return GAL_OK;
 }
 
@@ -113,9 +118,7 @@ void gal_order_note(gal_order *order, gal_stream *stream, bool queued) {
         return;
     pthread_mutex_lock(&order->lock);
     order->lost |= follow(order, stream).status != GPUALLOC_OK;
-    stream->references++;
-    gal_stream_release(order->stream, GAL_ASKED);
-    order->stream = stream;
+    switch_to(order, stream);
     order->ticket = queued ? ++stream->issued : NEVER_FINISHED;
     pthread_mutex_unlock(&order->lock);
 }
