@@ -124,14 +124,17 @@ void measure_cold(const std::string &workload, const std::string &who, peer &und
         if (++done == work.peak_event)
             least_free = free_on_device();
     });
-    size_t held = under_test.preallocates() ? highest - lowest : free_before - std::min(least_free, free_on_device());
+    size_t held =
+        under_test.preallocates() ? highest - lowest : free_before - std::min(least_free, free_on_device());
     if (playing.cut_off)
         return;
     record(workload, who, "cold_ms", time * static_cast<double>(work.pass.size()) / 2e6);
-    record(workload, who, "waste_%", 100 * (static_cast<double>(held) / static_cast<double>(work.peak_bytes) - 1));
+    record(workload, who, "waste_%",
+           100 * (static_cast<double>(held) / static_cast<double>(work.peak_bytes) - 1));
 }
 
-std::vector<double> warm_passes(peer &under_test, player &playing, const script &work, pthread_barrier_t *together) {
+std::vector<double> warm_passes(peer &under_test, player &playing, const script &work,
+                                pthread_barrier_t *together) {
     std::vector<double> times;
     for (double began = now(); times.size() < 4 || (!together && now() - began < SECONDS_OF_PASSES);) {
         if (work.peak_bytes)

@@ -13,7 +13,8 @@
 namespace {
 
 // In turns, so that a machine whose speed drifts slows both.
-void compare(const std::string &workload, const std::function<void()> &ours, const std::function<void()> &cuda) {
+void compare(const std::string &workload, const std::function<void()> &ours,
+             const std::function<void()> &cuda) {
     std::vector<double> times[2];
     for (double began = now(); times[0].empty() || (times[0].size() < 5 && now() - began < 0.3);) {
         times[0].push_back(seconds_for(ours, 0.004));
@@ -26,14 +27,16 @@ void compare(const std::string &workload, const std::function<void()> &ours, con
 void *memory(const std::string &kind, size_t size) {
     void *ptr = nullptr;
     if (kind == "pageable")
-        return memset(malloc(size), 1, size); // NOLINT(clang-analyzer-unix.Malloc): the process is about to end
+        return memset(malloc(size), 1,
+                      size); // NOLINT(clang-analyzer-unix.Malloc): the process is about to end
     MUST(kind == "device" ? gpualloc_malloc(&ptr, size) : gpualloc_malloc_pinned(&ptr, size));
     return ptr;
 }
 
 } // namespace
 
-// cudaMemcpy may return before a copy to the device has landed, and gpualloc_copy does not, so it gets a wait.
+// cudaMemcpy may return before a copy to the device has landed, and gpualloc_copy does not, so it gets a
+// wait.
 void measure_copies() {
     const std::vector<std::string> kinds = {"pageable", "pinned", "device"};
     std::vector<void *> sources, targets;
@@ -65,17 +68,17 @@ void measure_initialisation() {
     for (bool zero : {false, true}) {
         for (size_t size = 4 * KIB; size <= GIB; size *= 8) {
             gpualloc_request request = {size, GPUALLOC_DEVICE, 0, zero, zero ? nullptr : source};
-            compare(
-                (zero ? "zero-init " : "copy-init ") + size_name(size),
-                [&] {
-                    MUST(gpualloc_alloc(&ptr, &request));
-                    MUST(gpualloc_free(ptr));
-                },
-                [&] {
-                    MUST(cudaMalloc(&ptr, size));
-                    MUST(zero ? cudaMemset(ptr, 0, size) : cudaMemcpy(ptr, source, size, cudaMemcpyHostToDevice));
-                    MUST(cudaFree(ptr));
-                });
+            compare((zero ? "zero-init " : "copy-init ") + size_name(size),
+                    [&] {
+                        MUST(gpualloc_alloc(&ptr, &request));
+                        MUST(gpualloc_free(ptr));
+                    },
+                    [&] {
+                        MUST(cudaMalloc(&ptr, size));
+                        MUST(zero ? cudaMemset(ptr, 0, size)
+                                  : cudaMemcpy(ptr, source, size, cudaMemcpyHostToDevice));
+                        MUST(cudaFree(ptr));
+                    });
         }
     }
 }
@@ -105,6 +108,7 @@ void measure_hashes() {
     }
     for (size_t i = 0; i < hashes.size(); i++)
         ranges.push_back({memory("device", MIB), MIB});
-    double time = seconds_for([&] { MUST(gpualloc_hash_many(ranges.data(), ranges.size(), 0, hashes.data())); });
+    double time =
+        seconds_for([&] { MUST(gpualloc_hash_many(ranges.data(), ranges.size(), 0, hashes.data())); });
     record("hash 4096 of 1MiB", "gpualloc", "GB/s", 4 * GIB / time / 1e9);
 }

@@ -14,7 +14,8 @@ void run(lua_State *L, const std::string &code) {
 }
 
 double seconds_for_lua(lua_State *L, const std::string &code) {
-    run(L, "local gpu, buffer, text, options = gpu, buffer, text, { stream = stream }; function work() " + code + " end");
+    run(L, "local gpu, buffer, text, options = gpu, buffer, text, { stream = stream }; function work() " +
+               code + " end");
     return seconds_for([&] {
         lua_getglobal(L, "work");
         lua_call(L, 0, 0);
@@ -35,7 +36,8 @@ void measure_pairs(lua_State *L) {
     });
     for (std::string options : {"", ", options"}) {
         std::string workload = options.empty() ? "lua pair" : "lua pair on a stream";
-        std::string loop = "for _ = 1, " + std::to_string(PAIRS) + " do gpu.alloc(4096" + options + "):free() end";
+        std::string loop =
+            "for _ = 1, " + std::to_string(PAIRS) + " do gpu.alloc(4096" + options + "):free() end";
         record(workload, "gpualloc", "ns", seconds_for_lua(L, loop) * 1e9 / PAIRS);
         record(workload, "cudaMallocAsync", "ns", from_c * 1e9 / PAIRS);
     }
@@ -57,7 +59,8 @@ void measure_strings(lua_State *L, size_t size) {
     record("lua write " + name, "gpualloc", "us", seconds_for_lua(L, "buffer:write(text)") * 1e6);
     lua_getglobal(L, "text");
     const char *text = lua_tostring(L, -1);
-    record("lua write " + name, "from C", "us", seconds_for([&] { MUST(gpualloc_copy(device, text, size)); }) * 1e6);
+    record("lua write " + name, "from C", "us",
+           seconds_for([&] { MUST(gpualloc_copy(device, text, size)); }) * 1e6);
     lua_settop(L, 0);
 }
 

@@ -19,8 +19,8 @@ const char usage[] = R"(usage: gpualloc-bench [--only PATTERN]... [--peer PATTER
 
 using names = std::vector<std::string>;
 
-const names stream_ordered = {"gpualloc",  "cudaMalloc",  "cudaMallocAsync", "cub",             "rmm-pool",
-                              "rmm-arena", "rmm-binning", "torch",           "torch-expandable"};
+const names stream_ordered = {"gpualloc",    "cudaMalloc", "cudaMallocAsync", "cub", "rmm-pool", "rmm-arena",
+                              "rmm-binning", "torch",      "torch-expandable"};
 
 names workload_patterns, peer_patterns;
 
@@ -30,7 +30,8 @@ bool wanted(const names &patterns, const std::string &name) {
            });
 }
 
-void contest(const std::string &workload, const script &work, const names &peers, decltype(measure_speed) measure = measure_speed) {
+void contest(const std::string &workload, const script &work, const names &peers,
+             decltype(measure_speed) measure = measure_speed) {
     for (const std::string &who : peers)
         if (wanted(workload_patterns, workload) && wanted(peer_patterns, who) && peer_is_built(who))
             apart((workload + ", ").append(who), [&] { measure(workload, work, who); });
@@ -52,9 +53,11 @@ void run_synthetic() {
     contest("many", churn_script(100000, 256, 64 * KIB, 1, 4 * steps), stream_ordered);
     contest("million", churn_script(1000000, 256, 64 * KIB, 1, 10 * steps), {"gpualloc"});
     for (size_t size : {4 * KIB, 2 * MIB, 64 * MIB, 2 * GIB})
-        contest("plain " + size_name(size), churn_script(1, size, size, 1, steps / 10), {"gpualloc-plain", "cudaMalloc"});
+        contest("plain " + size_name(size), churn_script(1, size, size, 1, steps / 10),
+                {"gpualloc-plain", "cudaMalloc"});
     for (size_t size : {4 * KIB, 2 * MIB})
-        contest("pinned " + size_name(size), churn_script(1, size, size, 1, steps / 10), {"gpualloc-pinned", "cudaMallocHost"});
+        contest("pinned " + size_name(size), churn_script(1, size, size, 1, steps / 10),
+                {"gpualloc-pinned", "cudaMallocHost"});
 }
 
 void run_data() {
@@ -78,7 +81,11 @@ void name_device() {
 } // namespace
 
 int main(int count, char **arguments) try {
-    const option options[] = {{"only", 1, nullptr, 'o'}, {"peer", 1, nullptr, 'p'}, {"csv", 1, nullptr, 'c'}, {"help", 0, nullptr, 'h'}, {}};
+    const option options[] = {{"only", 1, nullptr, 'o'},
+                              {"peer", 1, nullptr, 'p'},
+                              {"csv", 1, nullptr, 'c'},
+                              {"help", 0, nullptr, 'h'},
+                              {}};
     std::string csv;
     for (int found; (found = getopt_long(count, arguments, "h", options, nullptr)) != -1;) {
         if (found == 'c') {
@@ -100,7 +107,9 @@ int main(int count, char **arguments) try {
     run_synthetic();
     for (const auto &[name, work] : traces) {
         contest("trace " + name, work, stream_ordered);
-        contest("fit " + name, work, {"gpualloc", "cudaMallocAsync", "rmm-pool", "rmm-arena", "torch", "torch-expandable"}, measure_fit);
+        contest("fit " + name, work,
+                {"gpualloc", "cudaMallocAsync", "rmm-pool", "rmm-arena", "torch", "torch-expandable"},
+                measure_fit);
     }
     run_data();
     print_report();

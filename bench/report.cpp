@@ -25,18 +25,31 @@ constexpr size_t MOST_FIGURES = 1 << 16;
 struct {
     size_t count;
     figure all[MOST_FIGURES];
-} *figures;
+} * figures;
 
 const char *measuring = "";
 
 // How many times as fast as the fastest peer gpualloc should be. The first match counts.
 const std::pair<const char *, double> targets[] = {
-    {"trace *", 2}, {"pair", 3}, {"mixed", 2}, {"streams", 2}, {"threads", 15}, {"many", 1},
-    {"plain 4KiB", 5}, {"plain *", 100}, {"pinned *", 100},
-    {"copy pageable to device 256MiB", 4}, {"copy pageable to device *GiB", 4},
-    {"copy device to pageable 256MiB", 3}, {"copy device to pageable *GiB", 3},
-    {"copy *", 1 / 1.1}, {"*-init *", 1}, {"first pinned *", 5}, {"hash 1GiB", 10},
-    {"lua pair*", 1}, {"lua *", 1 / 1.2},
+    {"trace *", 2},
+    {"pair", 3},
+    {"mixed", 2},
+    {"streams", 2},
+    {"threads", 15},
+    {"many", 1},
+    {"plain 4KiB", 5},
+    {"plain *", 100},
+    {"pinned *", 100},
+    {"copy pageable to device 256MiB", 4},
+    {"copy pageable to device *GiB", 4},
+    {"copy device to pageable 256MiB", 3},
+    {"copy device to pageable *GiB", 3},
+    {"copy *", 1 / 1.1},
+    {"*-init *", 1},
+    {"first pinned *", 5},
+    {"hash 1GiB", 10},
+    {"lua pair*", 1},
+    {"lua *", 1 / 1.2},
 };
 
 using row = std::vector<const figure *>;
@@ -70,7 +83,8 @@ void print_trace_means(const std::vector<row> &rows) {
     std::vector<double> leads;
     std::map<std::string, std::vector<double>> wastes;
     for (const row &cells : rows) {
-        if (cells[0]->metric == std::string("ns") && !fnmatch("trace *", cells[0]->workload, 0) && lead_in(cells))
+        if (cells[0]->metric == std::string("ns") && !fnmatch("trace *", cells[0]->workload, 0) &&
+            lead_in(cells))
             leads.push_back(std::log(lead_in(cells)));
         for (const figure *cell : cells)
             if (cell->metric == std::string("waste_%"))
@@ -156,7 +170,8 @@ bool write_csv(const std::string &path) {
     std::ofstream file(path);
     file << "workload,allocator,metric,value\n";
     for (const figure *one = figures->all; one < figures->all + figures->count; one++)
-        file << std::quoted(one->workload, '"', '"') << ',' << one->who << ',' << one->metric << ',' << one->value << '\n';
+        file << std::quoted(one->workload, '"', '"') << ',' << one->who << ',' << one->metric << ','
+             << one->value << '\n';
     return file.flush().good();
 }
 

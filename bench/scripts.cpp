@@ -32,7 +32,8 @@ script churn_script(size_t live, size_t least, size_t most, size_t streams, size
 
 script trace_script(const std::string &path) {
     std::unique_ptr<FILE, int (*)(FILE *)> file(fopen(path.c_str(), "rb"), fclose);
-    std::unique_ptr<trace_reader, void (*)(trace_reader *)> reader(file ? trace_open(file.get()) : nullptr, trace_close);
+    std::unique_ptr<trace_reader, void (*)(trace_reader *)> reader(file ? trace_open(file.get()) : nullptr,
+                                                                   trace_close);
     if (!reader)
         throw std::runtime_error(path + ": " + strerror(errno));
     script made;

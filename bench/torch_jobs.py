@@ -54,7 +54,9 @@ def run(job: str, allocator: str) -> None:
     results, times = [], []
     for _ in range(STEPS):
         lengths, start = [dice.randint(32, 512) for _ in streams], time.perf_counter()
-        results.append(train_step(model, optimiser, lengths[0]) if job == "train" else serve_step(model, streams, lengths))
+        results.append(
+            train_step(model, optimiser, lengths[0]) if job == "train" else serve_step(model, streams, lengths)
+        )
         times.append(time.perf_counter() - start)
     ours = allocator == "gpualloc"
     figures = {
@@ -75,7 +77,9 @@ def main() -> int:
                 "PYTORCH_CUDA_ALLOC_CONF": f"expandable_segments:{allocator == 'expandable'}",
                 "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
             }
-            output = subprocess.check_output([sys.executable, __file__, job, allocator], env=os.environ | settings, text=True)
+            output = subprocess.check_output(
+                [sys.executable, __file__, job, allocator], env=os.environ | settings, text=True
+            )
             print(job, allocator, output, end="", flush=True)
             results.add(json.loads(output)["results"])
         print(job, "results are identical" if len(results) == 1 else "RESULTS DIFFER")

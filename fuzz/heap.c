@@ -1,4 +1,5 @@
-/* Fuzzes the heap alone. Its model is the list of blocks taken: all the rest must be free, merged and findable.
+/* Fuzzes the heap alone. Its model is the list of blocks taken: all the rest must be free, merged and
+ * findable.
  */
 #include "heap/heap.h"
 #include "input.h"
@@ -40,12 +41,14 @@ static bool has_room(size_t size, size_t align) {
 static void take(size_t slot) {
     size_t size = choose_size(), align = CHOOSE(4) ? GA_GRAIN : GA_GRAIN << CHOOSE(20);
     bool patient = CHOOSE(2);
-    NARRATE(&source, "take %zu bytes into slot %zu, aligned to %zu%s", size, slot, align, patient ? ", patiently" : "");
+    NARRATE(&source, "take %zu bytes into slot %zu, aligned to %zu%s", size, slot, align,
+            patient ? ", patiently" : "");
     ga_block *block = patient ? ga_heap_find(&heap, size, align, SIZE_MAX) : ga_heap_take(&heap, size, align);
     if (block && patient)
         block = ga_heap_carve(&heap, block, ga_round_up(ga_start(block), align), size);
     if (block)
-        INSIST(block->size == size && ga_start(block) % align == 0 && is_free(ga_start(block), size), "a bad block");
+        INSIST(block->size == size && ga_start(block) % align == 0 && is_free(ga_start(block), size),
+               "a bad block");
     else /* A search in constant time may pass over a fit that is within a size class of the request. */
         INSIST(!has_room(patient ? size : (size + align) / 16 * 17 + GA_GRAIN, align), "there was room");
     taken[slot] = block;

@@ -109,7 +109,8 @@ static int push_own(lua_State *L) {
 
 static int lend(lua_State *L) {
     gpualloc_lua_buffer buffer = {.size = 1 + CHOOSE(999), .kind = (gpualloc_kind)CHOOSE(3)};
-    if (gpualloc_alloc(&buffer.ptr, &(gpualloc_request){.size = buffer.size, .kind = buffer.kind, .zero = true}))
+    if (gpualloc_alloc(&buffer.ptr,
+                       &(gpualloc_request){.size = buffer.size, .kind = buffer.kind, .zero = true}))
         return 0;
     lua_pushcfunction(L, push_own);
     lua_pushlightuserdata(L, &buffer);
@@ -124,14 +125,17 @@ static int stream(lua_State *L) {
 }
 
 static void play(const luaL_Buffer *compiled) {
-    static const luaL_Reg host[] = {{"choose", choose}, {"say", say},   {"broken", broken}, {"starve", starve},
-                                    {"use", use},       {"take", take}, {"keep", keep},     {"fetch", fetch},
-                                    {"lend", lend},     {"stream", stream}, {NULL, NULL}};
+    static const luaL_Reg host[] = {{"choose", choose}, {"say", say},     {"broken", broken},
+                                    {"starve", starve}, {"use", use},     {"take", take},
+                                    {"keep", keep},     {"fetch", fetch}, {"lend", lend},
+                                    {"stream", stream}, {NULL, NULL}};
     refusals_left = 0;
     lua_State *L = lua_newstate(allocate, NULL);
     luaL_openlibs(L);
     /* This object is older than the module, so its finaliser runs after the module's own. */
-    INSIST(!luaL_dostring(L, "LATE = setmetatable({}, { __gc = function(self) if self[1] then self[1]() end end })"), "no memory");
+    INSIST(!luaL_dostring(
+               L, "LATE = setmetatable({}, { __gc = function(self) if self[1] then self[1]() end end })"),
+           "no memory");
     INSIST(!luaL_loadbuffer(L, compiled->b, compiled->n, "script"), "%s", lua_tostring(L, -1));
     luaL_requiref(L, "gpualloc", luaopen_gpualloc, 0);
     luaL_newlib(L, host);

@@ -10,7 +10,8 @@ static void check_size(const char *text) {
     bool is_size = !gpualloc_parse_size(text, 80 * GA_GIB, &of_whole);
     INSIST(is_size || *gpualloc_last_error(), "a refusal has no message");
     INSIST(!is_absolute || (is_size && absolute == of_whole), "the whole changed an absolute size");
-    INSIST(is_absolute || !is_size || (strchr(text, '%') && of_whole <= 80 * GA_GIB), "a share of %zu", of_whole);
+    INSIST(is_absolute || !is_size || (strchr(text, '%') && of_whole <= 80 * GA_GIB), "a share of %zu",
+           of_whole);
     char digits[24];
     snprintf(digits, sizeof digits, "%zu", absolute);
     INSIST(!is_absolute || (!gpualloc_parse_size(digits, 0, &again) && again == absolute), "%s", digits);

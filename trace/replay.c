@@ -23,13 +23,15 @@ static void rank_live(const replay *played, uint64_t last_line, replay_ranking *
             rank(ranking, &played->blocks[i]);
 }
 
-/* ---- The picture. Neither the trace's length nor its addresses are known ahead, so each scale doubles. ---- */
+/* ---- The picture. Neither the trace's length nor its addresses are known ahead, so each scale doubles. ----
+ */
 
 static void widen_bands(replay *played) {
     played->band_bytes *= 2;
     for (replay_frame *frame = played->frames; frame <= played->frames + played->frame_count; frame++)
         for (size_t band = 0; band < REPLAY_BANDS; band++)
-            frame->bands[band] = band < REPLAY_BANDS / 2 ? frame->bands[2 * band] + frame->bands[2 * band + 1] : 0;
+            frame->bands[band] =
+                band < REPLAY_BANDS / 2 ? frame->bands[2 * band] + frame->bands[2 * band + 1] : 0;
 }
 
 /* The rare block outside the pool's first range of addresses is drawn as if that range went round again. */
@@ -125,7 +127,8 @@ static gpualloc_status play(replay *played, const trace_event *event, uint64_t l
         !extend(&played->streams, &played->stream_room, event->stream, sizeof(gpualloc_stream)))
         return GPUALLOC_OUT_OF_MEMORY;
     gpualloc_stream *stream = &played->streams[event->stream];
-    gpualloc_status status = event->stream && !*stream ? gpualloc_stream_create(stream, GPUALLOC_CURRENT_DEVICE) : GPUALLOC_OK;
+    gpualloc_status status =
+        event->stream && !*stream ? gpualloc_stream_create(stream, GPUALLOC_CURRENT_DEVICE) : GPUALLOC_OK;
     return status ? status : event->size ? allocate(played, event, line) : release(played, event);
 }
 

@@ -93,7 +93,8 @@ static bool read_decimal(text_field field, uint64_t *value) {
     *value = 0;
     for (size_t i = 0; i < field.length && valid; i++) {
         unsigned digit = (unsigned)field.start[i] - '0';
-        valid = digit < 10 && !__builtin_mul_overflow(*value, 10, value) && !__builtin_add_overflow(*value, digit, value);
+        valid = digit < 10 && !__builtin_mul_overflow(*value, 10, value) &&
+                !__builtin_add_overflow(*value, digit, value);
     }
     return valid;
 }
@@ -151,7 +152,8 @@ static bool make_event(trace_reader *reader, const row *read, trace_event *event
     if (!read->pointer || (read->action == ALLOCATE && !read->size))
         return false;
     if (read->stream > 1) {
-        if (!numbering_add(&reader->streams, read->stream, &event->stream, &is_new) || event->stream >= MOST_STREAMS)
+        if (!numbering_add(&reader->streams, read->stream, &event->stream, &is_new) ||
+            event->stream >= MOST_STREAMS)
             return complain(reader, "the log has more than %d streams", MOST_STREAMS);
         event->stream++;
     }
@@ -163,7 +165,9 @@ static bool make_event(trace_reader *reader, const row *read, trace_event *event
     }
     if (!numbering_add(&reader->blocks, read->pointer, &event->block, &is_new))
         return complain(reader, "the host has too little memory for this many live blocks");
-    return is_new || complain(reader, "%#zx is allocated again with no free between: rows are missing or out of order, or logs were joined",
+    return is_new || complain(reader,
+                              "%#zx is allocated again with no free between: rows are missing or out of "
+                              "order, or logs were joined",
                               read->pointer);
 }
 

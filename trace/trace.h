@@ -17,10 +17,10 @@ typedef struct trace_event {
 
 typedef struct trace_notes {
     uint64_t line;
-    uint64_t failures;                   /* rows of requests that the logged program was refused */
-    uint64_t stray_frees, stray_bytes;   /* of blocks from before the log began */
-    bool cut_short;                      /* the last row was incomplete */
-    char problem[320];                   /* empty unless the file is damaged, at `line` */
+    uint64_t failures;                 /* rows of requests that the logged program was refused */
+    uint64_t stray_frees, stray_bytes; /* of blocks from before the log began */
+    bool cut_short;                    /* the last row was incomplete */
+    char problem[320];                 /* empty unless the file is damaged, at `line` */
 } trace_notes;
 
 typedef struct trace_reader trace_reader;

@@ -36,5 +36,6 @@ peer *make_peer(const std::string &name, size_t limit) {
     if (name == "rmm-arena")
         return new rmm_peer(new rmm::mr::arena_memory_resource<resource>(upstream, size));
     resource *pool = new rmm::mr::pool_memory_resource<resource>(upstream, size, size);
-    return new rmm_peer(name == "rmm-pool" ? pool : new rmm::mr::binning_memory_resource<resource>(pool, 18, 22));
+    return new rmm_peer(name == "rmm-pool" ? pool
+                                           : new rmm::mr::binning_memory_resource<resource>(pool, 18, 22));
 }

@@ -23,7 +23,8 @@ struct torch_peer final : peer {
 } // namespace
 
 peer *make_peer(const std::string &name, size_t /*limit*/) {
-    c10::CachingAllocator::setAllocatorSettings(name == "torch" ? "expandable_segments:False" : "expandable_segments:True");
+    c10::CachingAllocator::setAllocatorSettings(name == "torch" ? "expandable_segments:False"
+                                                                : "expandable_segments:True");
     caching::init(1);
     return new torch_peer;
 }

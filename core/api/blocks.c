@@ -123,7 +123,8 @@ __attribute__((noinline)) static gpualloc_status release(void *ptr, ga_free_mode
     if (!ptr || phase == GA_FORKED)
         return GPUALLOC_OK;
     if (GA_UNLIKELY(phase != GA_RUNNING))
-        return phase == GA_WATCHED ? ga_inspect_free(ptr, mode, stream) : ga_inspect_free(ptr, GA_FREE_DEFERRED, NULL);
+        return phase == GA_WATCHED ? ga_inspect_free(ptr, mode, stream)
+                                   : ga_inspect_free(ptr, GA_FREE_DEFERRED, NULL);
     return stream ? ga_free_on_any_stream(ptr, *stream) : ga_free(ptr, mode);
 }
 

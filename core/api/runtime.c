@@ -66,7 +66,8 @@ static gpualloc_status start(void) {
     ga_crew_cap = ga_set.threads;
     ga_default_options = default_options;
     pthread_once(&once, watch_for_exit);
-    ga_current_phase = ga_set.guard || *ga_set.trace || ga_set.inject == GA_FAULT_LEAK ? GA_WATCHED : GA_RUNNING;
+    ga_current_phase =
+        ga_set.guard || *ga_set.trace || ga_set.inject == GA_FAULT_LEAK ? GA_WATCHED : GA_RUNNING;
     return GPUALLOC_OK;
 }
 

@@ -42,7 +42,9 @@ static unsigned highest_class_below(const ga_heap *heap, unsigned class) {
 GA_INLINE void enlist(ga_heap *heap, ga_block *range, uint64_t epoch) {
     unsigned class = class_of(range->size);
     ga_block *previous = NULL, *next = heap->lists[class];
-    for (int depth = 0; next && range->size >= GA_LARGE && ga_start(next) < ga_start(range) && depth < SORTED_DEPTH; depth++) {
+    for (int depth = 0;
+         next && range->size >= GA_LARGE && ga_start(next) < ga_start(range) && depth < SORTED_DEPTH;
+         depth++) {
         previous = next;
         next = next->next;
     }

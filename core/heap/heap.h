@@ -10,8 +10,9 @@ enum {
     GA_HEAP_CLASSES = GA_HEAP_ROWS * GA_HEAP_COLUMNS,
 };
 
-/* Among ranges this large, lower addresses are used first. That packs long-lived blocks together and keeps the
- * top range, which is the one that can grow, whole. For small ranges it would not repay its cache misses. */
+/* Among ranges this large, lower addresses are used first. That packs long-lived blocks together and keeps
+ * the top range, which is the one that can grow, whole. For small ranges it would not repay its cache misses.
+ */
 #define GA_LARGE GA_MIB
 
 typedef struct ga_heap {

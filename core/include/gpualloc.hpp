@@ -64,7 +64,8 @@ template <class T, class Call> gpualloc_status into(T **ptr, Call call) {
 
 // A product that overflows becomes a size that the library refuses.
 template <class T> constexpr size_t bytes_of(size_t count) {
-    return count > std::numeric_limits<size_t>::max() / sizeof(T) ? std::numeric_limits<size_t>::max() : count * sizeof(T);
+    return count > std::numeric_limits<size_t>::max() / sizeof(T) ? std::numeric_limits<size_t>::max()
+                                                                  : count * sizeof(T);
 }
 
 template <class T> T *allocate(size_t count, gpualloc_request request) {
@@ -192,27 +193,25 @@ template <class T, gpualloc_kind Kind> struct basic_allocator {
     template <class U> GPUALLOC_ANYWHERE U *address(U &element) const noexcept {
         return __builtin_addressof(element);
     }
-    template <class U> GPUALLOC_ANYWHERE bool operator==(const basic_allocator<U, Kind> & /*other*/) const noexcept {
+    template <class U>
+    GPUALLOC_ANYWHERE bool operator==(const basic_allocator<U, Kind> & /*other*/) const noexcept {
         return true;
     }
-    template <class U> GPUALLOC_ANYWHERE bool operator!=(const basic_allocator<U, Kind> & /*other*/) const noexcept {
+    template <class U>
+    GPUALLOC_ANYWHERE bool operator!=(const basic_allocator<U, Kind> & /*other*/) const noexcept {
         return false;
     }
 };
 
 template <class T> struct pinned_allocator : basic_allocator<T, GPUALLOC_PINNED> {
-    template <class U> struct rebind {
-        using other = pinned_allocator<U>;
-    };
+    template <class U> struct rebind { using other = pinned_allocator<U>; };
     pinned_allocator() noexcept = default;
     template <class U> pinned_allocator(const pinned_allocator<U> & /*other*/) noexcept {}
 };
 
 // The host allocates and deallocates; only a kernel can construct and destroy.
 template <class T> struct device_allocator : basic_allocator<T, GPUALLOC_DEVICE> {
-    template <class U> struct rebind {
-        using other = device_allocator<U>;
-    };
+    template <class U> struct rebind { using other = device_allocator<U>; };
     device_allocator() noexcept = default;
     template <class U> GPUALLOC_ANYWHERE device_allocator(const device_allocator<U> & /*other*/) noexcept {}
 
@@ -241,7 +240,8 @@ template <class T> gpualloc_status gpualloc_malloc_pinned(T **ptr, size_t size) 
 }
 
 template <class T> gpualloc_status gpualloc_malloc_async(T **ptr, size_t size, gpualloc_stream stream) {
-    return gpualloc::detail::into(ptr, [&](void **untyped) { return gpualloc_malloc_async(untyped, size, stream); });
+    return gpualloc::detail::into(
+        ptr, [&](void **untyped) { return gpualloc_malloc_async(untyped, size, stream); });
 }
 
 template <class T> gpualloc_status gpualloc_alloc(T **ptr, const gpualloc_request *request) {
@@ -252,16 +252,20 @@ template <class T> gpualloc_status gpualloc_alloc(T **ptr, const gpualloc_reques
     return gpualloc_alloc(ptr, &request);
 }
 
-template <class T> gpualloc_status gpualloc_alloc_async(T **ptr, const gpualloc_request *request, gpualloc_stream stream) {
-    return gpualloc::detail::into(ptr, [&](void **untyped) { return gpualloc_alloc_async(untyped, request, stream); });
+template <class T>
+gpualloc_status gpualloc_alloc_async(T **ptr, const gpualloc_request *request, gpualloc_stream stream) {
+    return gpualloc::detail::into(
+        ptr, [&](void **untyped) { return gpualloc_alloc_async(untyped, request, stream); });
 }
 
-template <class T> gpualloc_status gpualloc_alloc_async(T **ptr, const gpualloc_request &request, gpualloc_stream stream) {
+template <class T>
+gpualloc_status gpualloc_alloc_async(T **ptr, const gpualloc_request &request, gpualloc_stream stream) {
     return gpualloc_alloc_async(ptr, &request, stream);
 }
 
 template <class T> gpualloc_status gpualloc_resize(T **ptr, size_t size) {
-    return gpualloc::detail::through_void(ptr, [&](void **untyped) { return gpualloc_resize(untyped, size); });
+    return gpualloc::detail::through_void(ptr,
+                                          [&](void **untyped) { return gpualloc_resize(untyped, size); });
 }
 
 #endif

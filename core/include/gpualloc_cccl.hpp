@@ -16,9 +16,7 @@ namespace gpualloc {
 
 // For thrust::device_vector, which knows device memory by the type of its pointers.
 template <class T> struct thrust_allocator : thrust::device_malloc_allocator<T> {
-    template <class U> struct rebind {
-        using other = thrust_allocator<U>;
-    };
+    template <class U> struct rebind { using other = thrust_allocator<U>; };
     thrust_allocator() = default;
     template <class U> thrust_allocator(const thrust_allocator<U> & /*other*/) {}
 
@@ -40,7 +38,8 @@ class memory_resource {
         check(gpualloc_alloc_async(&ptr, request_for(size, align), stream.get()));
         return ptr;
     }
-    void deallocate(cuda::stream_ref stream, void *ptr, size_t /*size*/, size_t /*align*/ = 0) const noexcept {
+    void deallocate(cuda::stream_ref stream, void *ptr, size_t /*size*/,
+                    size_t /*align*/ = 0) const noexcept {
         gpualloc_free_async(ptr, stream.get());
     }
     void *allocate_sync(size_t size, size_t align = 0) const {
@@ -71,7 +70,8 @@ class memory_resource {
     bool operator!=(const memory_resource & /*other*/) const noexcept {
         return false;
     }
-    friend void get_property(const memory_resource & /*resource*/, cuda::mr::device_accessible /*property*/) noexcept {}
+    friend void get_property(const memory_resource & /*resource*/,
+                             cuda::mr::device_accessible /*property*/) noexcept {}
 
   private:
     gpualloc_request request_for(size_t size, size_t align) const noexcept {

@@ -1,4 +1,5 @@
-/* Guard mode. Each block lies between two red zones, and once freed is poisoned and kept from use for a while.
+/* Guard mode. Each block lies between two red zones, and once freed is poisoned and kept from use for a
+ * while.
  *
  *     | front: a held block | the user's bytes | the live block's slack |
  *
@@ -41,8 +42,8 @@ static gpualloc_status find(void *ptr, guarded *block) {
     gpualloc_block_info info;
     ga_margin margin;
     GA_TRY(ga_get_margin(ptr, &info, &margin));
-    *block = (guarded){info.pool, (char *)ptr - margin.width, ptr, (char *)ptr + info.capacity, info.size,
-                       .margin = margin};
+    *block = (guarded){
+        info.pool, (char *)ptr - margin.width, ptr, (char *)ptr + info.capacity, info.size, .margin = margin};
     snprintf(block->tag, sizeof block->tag, "%s", info.tag ? info.tag : "no tag");
     return GPUALLOC_OK;
 }
@@ -84,7 +85,8 @@ static gpualloc_status examine(const guarded *block, ga_span span, uint8_t byte,
         size = ga_min(sizeof bytes, span.size - offset);
         const uint8_t *seen = (uint8_t *)span.start + offset;
         if (span.kind == GPUALLOC_DEVICE) {
-            GA_TRY(ga_copy(ga_span_of(bytes, size, GPUALLOC_HOST, 0), ga_span_of(seen, size, span.kind, span.device), order));
+            GA_TRY(ga_copy(ga_span_of(bytes, size, GPUALLOC_HOST, 0),
+                           ga_span_of(seen, size, span.kind, span.device), order));
             GA_TRY(order ? ga_catch_up(order, span.device) : GPUALLOC_OK);
             seen = bytes;
         }
@@ -95,8 +97,10 @@ static gpualloc_status examine(const guarded *block, ga_span span, uint8_t byte,
             at++;
         ptrdiff_t where = span.start + offset + at - block->ptr;
         ga_explain("%s: the %zu-byte %s block at %p (%s) was written at offset %td",
-                   byte == FREED ? "use after free" : where < 0 ? "underrun" : "overrun", block->size,
-                   ga_kind_name(span.kind), (void *)block->ptr, block->tag, where);
+                   byte == FREED ? "use after free"
+                   : where < 0   ? "underrun"
+                                 : "overrun",
+                   block->size, ga_kind_name(span.kind), (void *)block->ptr, block->tag, where);
         fprintf(stderr, "gpualloc: %s\n", gpualloc_last_error());
         return GPUALLOC_CORRUPTED;
     }
@@ -162,7 +166,8 @@ static gpualloc_status fit_out(void **ptr, size_t front, const ga_order *order) 
     guarded block;
     GA_TRY(ga_add_margin(ptr, front));
     GA_TRY(find(*ptr, &block));
-    block.margin.painted = !ga_is_captured(order) && !paint(span_in(&block, block.start, block.end), RED, order) &&
+    block.margin.painted = !ga_is_captured(order) &&
+                           !paint(span_in(&block, block.start, block.end), RED, order) &&
                            !paint(span_in(&block, block.ptr, block.ptr + block.size), FRESH, order);
     declare(&block, block.size);
     return ga_set_margin(*ptr, &block.margin);

@@ -4,8 +4,10 @@
 
 bool ga_guarding;
 
-gpualloc_status ga_inspect_alloc(gpualloc_pool *pool, const ga_order *order, const ga_want *want, void **ptr) {
-    gpualloc_status status = ga_guarding ? ga_guard_alloc(pool, order, want, ptr) : ga_alloc(pool, order, want, ptr);
+gpualloc_status ga_inspect_alloc(gpualloc_pool *pool, const ga_order *order, const ga_want *want,
+                                 void **ptr) {
+    gpualloc_status status =
+        ga_guarding ? ga_guard_alloc(pool, order, want, ptr) : ga_alloc(pool, order, want, ptr);
     if (!status || status == GPUALLOC_OUT_OF_MEMORY)
         ga_trace(status ? GA_ALLOCATE_FAILURE : GA_ALLOCATE, *ptr, want->asked, order ? order->handle : NULL);
     return status;

@@ -61,7 +61,8 @@ gpualloc_status ga_trace_open(const char *pattern) {
         return GPUALLOC_OK;
     trace.file = expand(pattern) ? open(trace.path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666) : -1;
     if (trace.file < 0)
-        return GA_FAIL(INVALID_ARGUMENT, "GPUALLOC_TRACE: cannot create %.300s: %s", trace.path, strerror(errno));
+        return GA_FAIL(INVALID_ARGUMENT, "GPUALLOC_TRACE: cannot create %.300s: %s", trace.path,
+                       strerror(errno));
     struct rlimit limit = {RLIM_INFINITY};
     getrlimit(RLIMIT_FSIZE, &limit);
     trace.longest = limit.rlim_cur;

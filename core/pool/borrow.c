@@ -66,9 +66,9 @@ static ga_block *find_run(ga_heap *own, ga_heap *idle, const ga_want *want, size
     return chosen;
 }
 
-/* Under pressure every page that a small block pins counts. So the lane also takes the holes among other small
- * blocks, or it would cut its own large ranges for them. It leaves what lies between a large block and a
- * vacancy, since that page can go when the large block does. */
+/* Under pressure every page that a small block pins counts. So the lane also takes the holes among other
+ * small blocks, or it would cut its own large ranges for them. It leaves what lies between a large block and
+ * a vacancy, since that page can go when the large block does. */
 static void adopt_holes(ga_lane *lane) {
     gpualloc_pool *pool = lane->pool;
     ga_heap *idle = &pool->idle->heap;
@@ -76,7 +76,9 @@ static void adopt_holes(ga_lane *lane) {
     for (ga_block *range = ga_heap_next(idle, NULL), *next; range; range = next) {
         next = ga_heap_next(idle, range);
         ga_block *left = GA_PEEK(range->left), *right = range->right;
-        ga_block *other = ga_heap_has(&pool->vacant, left) ? right : ga_heap_has(&pool->vacant, right) ? left : NULL;
+        ga_block *other = ga_heap_has(&pool->vacant, left)    ? right
+                          : ga_heap_has(&pool->vacant, right) ? left
+                                                              : NULL;
         if (range->size < small && !(other && ga_lane_hosts(lane, other) && other->size > small)) {
             ga_heap_remove(idle, range);
             ga_heap_give(&lane->heap, range, 0);

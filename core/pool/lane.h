@@ -15,7 +15,8 @@
 #include "pool/timeline.h"
 
 /* Small blocks are kept whole, on a shelf for each size, which spares them the split, the merge and the map.
- * They would keep large ranges from merging, so a large free clears the shelves and closes them for a while. */
+ * They would keep large ranges from merging, so a large free clears the shelves and closes them for a while.
+ */
 #define GA_SHELF_LIMIT (64 * GA_KIB)
 enum { GA_UNREST = 256 };
 
@@ -42,7 +43,7 @@ struct ga_lane {
     size_t live_bytes, live_capacity;
     uint64_t allocations, frees;
     size_t shelved_bytes;
-    size_t unrest; /* frees still to come before it shelves again */
+    size_t unrest;      /* frees still to come before it shelves again */
     size_t fresh_aside; /* shelved or waiting bytes of the current epoch */
     ga_heap heap;
     ga_block *shelves[GA_SHELF_LIMIT / GA_GRAIN];

@@ -47,7 +47,8 @@ gpualloc_status ga_get_margin(const void *ptr, gpualloc_block_info *info, ga_mar
     const ga_block *front = GA_PEEK(block->left);
     *info = ga_info_of(block, home->pool);
     info->capacity = block->size;
-    *margin = (ga_margin){front->size, front->declaration, front->painted, block->shared, block->graph != NULL};
+    *margin =
+        (ga_margin){front->size, front->declaration, front->painted, block->shared, block->graph != NULL};
     ga_release(&home->lock);
     return GPUALLOC_OK;
 }

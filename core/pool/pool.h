@@ -36,8 +36,8 @@ struct gpualloc_pool {
     _Atomic ga_device_set peers;
     _Atomic size_t stranded; /* unfenced in stream lanes, as of the last harvest */
     atomic_bool sweep_due;   /* it grew while much was stranded */
-    atomic_bool ending;    /* it has been abandoned, */
-    atomic_bool abandoned; /* and no thread is trying to destroy it just now */
+    atomic_bool ending;      /* it has been abandoned, */
+    atomic_bool abandoned;   /* and no thread is trying to destroy it just now */
     _Atomic uint64_t wipes;
 
     alignas(64) pthread_mutex_t lock; /* guards from here to the routes */

@@ -84,7 +84,8 @@ static size_t behind_fences(gpualloc_pool *pool, const ga_lane *except) {
 /* Even on an idle stream a fence takes some microseconds to pass, and growing takes longer. */
 static gpualloc_status poll_fences(search *job, ga_lane *lane) {
     size_t worthwhile = ga_max(job->want->size / 8, job->order ? GA_LARGE : BACKLOG_WORTH_POLLING);
-    for (size_t polls = 0; !job->ptr && polls < BRIEF_POLLS && behind_fences(job->pool, lane) >= worthwhile; polls++)
+    for (size_t polls = 0; !job->ptr && polls < BRIEF_POLLS && behind_fences(job->pool, lane) >= worthwhile;
+         polls++)
         GA_TRY(harvest(job, lane));
     return GPUALLOC_OK;
 }

@@ -26,9 +26,13 @@ static const char script[] = "local gpu, saxpy, count, a = ...\n"
 static int saxpy(lua_State *L) {
     float a = (float)luaL_checknumber(L, 1);
     gpualloc_stream stream = gpualloc_lua_checkstream(L, 4);
-    gpualloc_lua_buffer x = gpualloc_lua_checkbuffer(L, 2, stream), y = gpualloc_lua_checkbuffer(L, 3, stream);
-    luaL_argcheck(L, x.kind == GPUALLOC_DEVICE && x.device == 0 && (uintptr_t)x.ptr % sizeof a == 0, 2, "not floats on device 0");
-    luaL_argcheck(L, y.kind == x.kind && y.device == 0 && (uintptr_t)y.ptr % sizeof a == 0 && y.size == x.size, 3, "not like x");
+    gpualloc_lua_buffer x = gpualloc_lua_checkbuffer(L, 2, stream),
+                        y = gpualloc_lua_checkbuffer(L, 3, stream);
+    luaL_argcheck(L, x.kind == GPUALLOC_DEVICE && x.device == 0 && (uintptr_t)x.ptr % sizeof a == 0, 2,
+                  "not floats on device 0");
+    luaL_argcheck(L,
+                  y.kind == x.kind && y.device == 0 && (uintptr_t)y.ptr % sizeof a == 0 && y.size == x.size,
+                  3, "not like x");
     if (launch_saxpy(a, x.ptr, y.ptr, x.size / sizeof a, stream))
         return luaL_error(L, "the kernel did not start");
     return 0;

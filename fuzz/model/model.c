@@ -48,8 +48,15 @@ static bool has_blocks(const gpualloc_pool *pool) {
     return false;
 }
 
-static void replace_pool(void) {
-    size_t slot = CHOOSE(POOLS);
+static void lend_pool(size_t slot) {
+    gpualloc_pool *pool = the.pools[slot];
+    if (pool && the.devices > 1) {
+        SAY("share pool %p", (void *)pool);
+        the.lent[slot] |= succeeded(ATTEMPT(gpualloc_pool_share(pool, !pool->device)));
+    }
+}
+
+static void make_pool(size_t slot) {
     gpualloc_pool **pool = &the.pools[slot];
     if (*pool && has_blocks(*pool))
         return;
@@ -67,6 +74,12 @@ static void replace_pool(void) {
     succeeded(ATTEMPT(gpualloc_pool_create(pool, options)));
     SAY("new pool %p of kind %d on device %d, limit %zu%s", (void *)*pool, options->kind, options->device,
         options->limit, options->ipc ? ", ipc" : "");
+    if (CHOOSE(2))
+        lend_pool(slot);
+}
+
+static void replace_pool(void) {
+    make_pool(CHOOSE(POOLS));
 }
 
 static void manage_pool(void) {
@@ -75,13 +88,12 @@ static void manage_pool(void) {
     gpualloc_kind kind = (gpualloc_kind)CHOOSE(2);
     if (!pool || CHOOSE(3) == 2)
         MUST(gpualloc_pool_default(&pool, kind, (int)CHOOSE((size_t)the.devices)));
-    SAY("%s pool %p, %zu bytes", way == 0 ? "reserve in" : way == 1 ? "share" : "trim", (void *)pool, bytes);
-    if (way == 0)
-        succeeded(ATTEMPT(gpualloc_pool_reserve(pool, bytes)));
-    else if (way > 1)
-        succeeded(ATTEMPT(gpualloc_pool_trim(pool, bytes)));
-    else if (pool == the.pools[slot] && the.devices > 1)
-        the.lent[slot] |= succeeded(ATTEMPT(gpualloc_pool_share(pool, !pool->device)));
+    if (way == 1) {
+        lend_pool(slot);
+        return;
+    }
+    SAY("%s pool %p, %zu bytes", way ? "trim" : "reserve in", (void *)pool, bytes);
+    succeeded(ATTEMPT(way ? gpualloc_pool_trim(pool, bytes) : gpualloc_pool_reserve(pool, bytes)));
 }
 
 static void settle(void) {
@@ -154,6 +166,8 @@ static void start(void) {
         MUST(gpualloc_stream_create(&each->handle, 0));
         each->exists = true;
     }
+    for (size_t slot = 0; slot < POOLS; slot++)
+        make_pool(slot);
 }
 
 static void finish(void) {

@@ -60,10 +60,11 @@ static bool overlaps(const shadow_block *fresh, const void *start, size_t size) 
 static void check_placement(const shadow_block *fresh) {
     gpualloc_block_info info;
     MUST(gpualloc_query(fresh->start + fresh->size - 1, &info));
-    INSIST(info.base == fresh->start && info.size == fresh->size && info.capacity >= fresh->size && info.kind ==
-               fresh->kind && info.pool == fresh->pool && info.tag == kind_names[fresh->kind],
+    INSIST(info.base == fresh->start && info.size == fresh->size && info.capacity >= fresh->size &&
+               info.kind == fresh->kind && info.pool == fresh->pool && info.tag == kind_names[fresh->kind],
            "the block is described wrongly");
-    INSIST((uintptr_t)fresh->start % ga_max(fresh->align, 256) == 0, "%p is misaligned", (void *)fresh->start);
+    INSIST((uintptr_t)fresh->start % ga_max(fresh->align, 256) == 0, "%p is misaligned",
+           (void *)fresh->start);
     for (const shadow_block *other = the.blocks; other < the.blocks + BLOCKS; other++)
         INSIST(other == fresh || !overlaps(fresh, other->start, other->size), "it overlaps block %zu",
                other->serial);
@@ -90,14 +91,14 @@ static void choose_home(shadow_block *fresh, gpualloc_request *request, const sh
     size_t slot = CHOOSE(2 * POOLS);
     if (slot < POOLS && the.pools[slot]) {
         *fresh = (shadow_block){.pool = the.pools[slot],
-                              .kind = the.pool_options[slot].kind,
-                              .device = the.pool_options[slot].device};
+                                .kind = the.pool_options[slot].kind,
+                                .device = the.pool_options[slot].device};
         request->pool = fresh->pool;
         if (!on || reaches(fresh, on->device))
             return;
     }
     *fresh = (shadow_block){.kind = CHOOSE(4) ? GPUALLOC_DEVICE : (gpualloc_kind)CHOOSE(GA_KINDS),
-                          .device = on ? on->device : (int)CHOOSE((size_t)the.devices)};
+                            .device = on ? on->device : (int)CHOOSE((size_t)the.devices)};
     *request = (gpualloc_request){.kind = fresh->kind};
     MUST(gpualloc_pool_default(&fresh->pool, fresh->kind, fresh->device));
     if (!on)

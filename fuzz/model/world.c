@@ -90,7 +90,8 @@ void use_late(const shadow_stream *on, const void *start, size_t size, uint64_t 
 static void run_claim(void *argument) {
     use *fresh = argument;
     for (const use *old = uses; old; old = old->next)
-        INSIST(old->done || old->serial >= fresh->serial || old->end <= fresh->start || fresh->end <= old->start,
+        INSIST(old->done || old->serial >= fresh->serial || old->end <= fresh->start ||
+                   fresh->end <= old->start,
                "block %zu was used while work on block %zu, which had its memory, was pending", fresh->serial,
                old->serial);
     free(fresh);

@@ -47,7 +47,8 @@ static const char *to_size(lua_State *L, int index, size_t *size) {
     }
     const char *text = to_text(L, index);
     if (!text)
-        return lua_pushfstring(L, "a number or text like \"64MiB\" expected, got %s", luaL_typename(L, index));
+        return lua_pushfstring(L, "a number or text like \"64MiB\" expected, got %s",
+                               luaL_typename(L, index));
     if (gpualloc_parse_size(text, 0, size))
         return lua_pushstring(L, gpualloc_last_error());
     return *size <= LUA_MAXINTEGER ? NULL : "more than 2^63 - 1";

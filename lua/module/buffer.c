@@ -55,8 +55,8 @@ int gal_copy_buffers(lua_State *L) {
     gal_range to = gal_check_range(L, 1), from = gal_check_source(L, 2);
     gal_options options = gal_check_options(L, 3, GAL_STREAM);
     if (to.size != from.size)
-        luaL_error(L, "the sizes differ: the destination has %I bytes and the source %I", (lua_Integer)to.size,
-                   (lua_Integer)from.size);
+        luaL_error(L, "the sizes differ: the destination has %I bytes and the source %I",
+                   (lua_Integer)to.size, (lua_Integer)from.size);
     gal_copy(L, to, from, gal_option_stream(L, &options));
     return return_self(L);
 }
@@ -165,13 +165,17 @@ static int describe(lua_State *L) {
 }
 
 static const luaL_Reg methods[] = {
-    {"read", read_bytes}, {"write", write_bytes}, {"fill", fill},       {"randomize", randomize},
-    {"hash", gal_hash},   {"slice", slice},       {"view", gal_new_view}, {"clone", gal_clone},
+    {"read", read_bytes},   {"write", write_bytes}, {"fill", fill},         {"randomize", randomize},
+    {"hash", gal_hash},     {"slice", slice},       {"view", gal_new_view}, {"clone", gal_clone},
     {"resize", gal_resize}, {NULL, NULL},
 };
 static const luaL_Reg metamethods[] = {{"__len", length}, {"__tostring", describe}, {NULL, NULL}};
 
-const gal_type gal_buffer_type = {"gpualloc.buffer", "the buffer has been freed", gal_memory_release,
-                                  methods, metamethods, field};
-const gal_type gal_slice_type = {"gpualloc.slice", "its range is gone: the buffer was freed or has shrunk",
-                                 NULL, methods, metamethods, field};
+const gal_type gal_buffer_type = {
+    "gpualloc.buffer", "the buffer has been freed", gal_memory_release, methods, metamethods, field};
+const gal_type gal_slice_type = {"gpualloc.slice",
+                                 "its range is gone: the buffer was freed or has shrunk",
+                                 NULL,
+                                 methods,
+                                 metamethods,
+                                 field};

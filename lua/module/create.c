@@ -50,8 +50,8 @@ static const char *call_site(lua_State *L, gal_state *state) {
     return NULL;
 }
 
-static gal_outcome choose_pool(lua_State *L, creation *job, const gal_memory *source, const gal_stream *stream,
-                               gal_pool **pool) {
+static gal_outcome choose_pool(lua_State *L, creation *job, const gal_memory *source,
+                               const gal_stream *stream, gal_pool **pool) {
     gal_options options = job->options;
     gal_state *state = job->buffer->state;
     if (job->pool) {
@@ -150,7 +150,8 @@ gal_memory *gal_check_sole_memory(lua_State *L, int arg) {
 static gal_outcome attempt_resize(lua_State *L, void *size) {
     gal_memory *memory = gal_check_sole_memory(L, 1);
     gal_object *buffer = lua_touserdata(L, 1);
-    luaL_argcheck(L, memory->charge.budget == buffer->state->account.budget, 1, "another state made this buffer");
+    luaL_argcheck(L, memory->charge.budget == buffer->state->account.budget, 1,
+                  "another state made this buffer");
     GAL_TRY(gal_memory_resize(memory, *(size_t *)size));
     gal_reweigh(buffer, gal_memory_capacity(memory));
     return GAL_OK;

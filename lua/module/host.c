@@ -29,7 +29,8 @@ static gal_outcome lend(gal_memory *memory, gpualloc_stream handle) {
 gpualloc_lua_buffer gpualloc_lua_checkbuffer(lua_State *L, int arg, gpualloc_stream stream) {
     gal_range range = gal_check_range(L, lua_absindex(L, arg));
     gal_insist(L, lend(range.memory, stream));
-    return (gpualloc_lua_buffer){range.start, range.size, range.memory->buffer.kind, range.memory->buffer.device};
+    return (gpualloc_lua_buffer){range.start, range.size, range.memory->buffer.kind,
+                                 range.memory->buffer.device};
 }
 
 gpualloc_lua_buffer gpualloc_lua_takebuffer(lua_State *L, int arg, gpualloc_stream stream) {

@@ -22,8 +22,9 @@ gal_outcome gal_pool_open(gal_pool **pool, const gpualloc_pool_options *options,
     *made = (gal_pool){1, NULL, options->kind, options->device, owned, gal_open_charge(budget)};
     gal_outcome outcome = gal_recharge(&made->charge, POOL_COST);
     if (!outcome.status)
-        outcome = gal_outcome_of(owned ? gpualloc_pool_create(&made->handle, options)
-                                       : gpualloc_pool_default(&made->handle, options->kind, options->device));
+        outcome =
+            gal_outcome_of(owned ? gpualloc_pool_create(&made->handle, options)
+                                 : gpualloc_pool_default(&made->handle, options->kind, options->device));
     if (outcome.status) {
         gal_pool_release(made, GAL_ASKED);
         return outcome;

@@ -22,8 +22,9 @@ static bool is_text(lua_State *L, int index) {
 /* Where one setting is refused, those before it are withdrawn. */
 static void apply_settings(lua_State *L) {
     for (lua_pushnil(L); lua_next(L, 1); lua_pop(L, 1))
-        luaL_argcheck(L, is_text(L, -2) && (is_text(L, -1) || lua_isboolean(L, -1) || lua_type(L, -1) == LUA_TNUMBER),
-                      1, "settings have names, and are text, numbers or booleans");
+        luaL_argcheck(
+            L, is_text(L, -2) && (is_text(L, -1) || lua_isboolean(L, -1) || lua_type(L, -1) == LUA_TNUMBER),
+            1, "settings have names, and are text, numbers or booleans");
     for (lua_pushnil(L); lua_next(L, 1); lua_pop(L, 1)) {
         if (!is_text(L, -2) || !configure(L, lua_tostring(L, -2)))
             continue;

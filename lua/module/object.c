@@ -56,8 +56,7 @@ gal_outcome gal_give(gal_object *object, const gal_type *type, void *resource, s
     gal_hold *hold = state->closed ? NULL : malloc(sizeof *hold);
     if (!hold) {
         type->release(resource, GAL_COLLECTED);
-        return state->closed ? GAL_STATE_CLOSED
-                             : GAL_NO_HOST_MEMORY;
+        return state->closed ? GAL_STATE_CLOSED : GAL_NO_HOST_MEMORY;
     }
     *hold = (gal_hold){state->holds, &state->holds, type, resource, weight};
     if (hold->next)

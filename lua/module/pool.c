@@ -206,11 +206,17 @@ static int describe(lua_State *L) {
 }
 
 static const luaL_Reg methods[] = {
-    {"alloc", gal_pool_alloc}, {"zeros", gal_pool_zeros}, {"from", gal_pool_from}, {"stats", stats},
-    {"trim", trim},            {"reserve", reserve},      {"check", check},        {"blocks", blocks},
+    {"alloc", gal_pool_alloc},
+    {"zeros", gal_pool_zeros},
+    {"from", gal_pool_from},
+    {"stats", stats},
+    {"trim", trim},
+    {"reserve", reserve},
+    {"check", check},
+    {"blocks", blocks},
     {NULL, NULL},
 };
 static const luaL_Reg metamethods[] = {{"__tostring", describe}, {NULL, NULL}};
 
-const gal_type gal_pool_type = {"gpualloc.pool", "the pool has been closed", gal_pool_release,
-                                methods, metamethods, field};
+const gal_type gal_pool_type = {
+    "gpualloc.pool", "the pool has been closed", gal_pool_release, methods, metamethods, field};

@@ -67,7 +67,8 @@ gal_window *gal_push_window(lua_State *L, const gal_type *type, int of, size_t o
 void gal_follow(lua_State *L, gal_range range, gal_stream *stream) {
     const gpualloc_lua_buffer *buffer = range.memory ? &range.memory->buffer : NULL;
     if (stream && buffer && buffer->kind == GPUALLOC_DEVICE && buffer->device != stream->device)
-        luaL_error(L, "the buffer is on device %d and the stream on device %d", buffer->device, stream->device);
+        luaL_error(L, "the buffer is on device %d and the stream on device %d", buffer->device,
+                   stream->device);
     gal_insist(L, gal_memory_follow(range.memory, stream));
 }
 

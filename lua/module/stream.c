@@ -58,7 +58,8 @@ static int field(lua_State *L) {
 static int describe(lua_State *L) {
     const gal_stream *stream = gal_resource(gal_check_userdata(L, 1, &gal_stream_type));
     if (stream)
-        lua_pushfstring(L, "%s (%p, device %d)", gal_stream_type.name, (void *)stream->handle, stream->device);
+        lua_pushfstring(L, "%s (%p, device %d)", gal_stream_type.name, (void *)stream->handle,
+                        stream->device);
     else
         lua_pushfstring(L, "%s (closed)", gal_stream_type.name);
     return 1;
@@ -68,5 +69,5 @@ static const luaL_Reg methods[] = {
     {"synchronize", synchronize}, {"wait", wait_for}, {"stall", stall}, {NULL, NULL}};
 static const luaL_Reg metamethods[] = {{"__tostring", describe}, {NULL, NULL}};
 
-const gal_type gal_stream_type = {"gpualloc.stream", "the stream has been closed", gal_stream_release,
-                                  methods, metamethods, field};
+const gal_type gal_stream_type = {
+    "gpualloc.stream", "the stream has been closed", gal_stream_release, methods, metamethods, field};

@@ -72,7 +72,9 @@ int tools_replay(lua_State *L) {
     if (status || *notes.problem) {
         luaL_pushfail(L);
         lua_pushfstring(L, "line %I: %s", (lua_Integer)notes.line,
-                        !status ? notes.problem : status == GPUALLOC_OUT_OF_MEMORY ? "out of host memory" : gpualloc_last_error());
+                        !status                            ? notes.problem
+                        : status == GPUALLOC_OUT_OF_MEMORY ? "out of host memory"
+                                                           : gpualloc_last_error());
         return 2;
     }
     lua_newtable(L);

@@ -1,4 +1,5 @@
-/* require("gpualloc_tools"): what the stress and replay commands need from C, and embedded states must not get.
+/* require("gpualloc_tools"): what the stress and replay commands need from C, and embedded states must not
+ * get.
  */
 #include "tools.h"
 
@@ -40,8 +41,9 @@ static int is_terminal(lua_State *L) {
 static int is_same_file(lua_State *L) {
     const luaL_Stream *file = luaL_checkudata(L, 1, LUA_FILEHANDLE);
     struct stat one, other;
-    lua_pushboolean(L, file->closef && !fstat(fileno(file->f), &one) && !stat(luaL_checkstring(L, 2), &other) &&
-                           one.st_dev == other.st_dev && one.st_ino == other.st_ino);
+    lua_pushboolean(L, file->closef && !fstat(fileno(file->f), &one) &&
+                           !stat(luaL_checkstring(L, 2), &other) && one.st_dev == other.st_dev &&
+                           one.st_ino == other.st_ino);
     return 1;
 }
 
@@ -61,7 +63,9 @@ static void note_interrupt(int signal) {
 /* The first Ctrl-C only sets a flag, so that a run can stop between two operations. The second kills. */
 static int catch_interrupt(lua_State *L) {
     (void)L;
-    sigaction(SIGINT, &(struct sigaction){.sa_handler = note_interrupt, .sa_flags = (int)SA_RESETHAND | SA_RESTART}, NULL);
+    sigaction(SIGINT,
+              &(struct sigaction){.sa_handler = note_interrupt, .sa_flags = (int)SA_RESETHAND | SA_RESTART},
+              NULL);
     return 0;
 }
 

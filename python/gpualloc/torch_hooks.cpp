@@ -11,8 +11,8 @@ namespace {
 std::atomic<uint64_t> devices_used;
 
 void check(gpualloc_status status) {
-    TORCH_CHECK_WITH(OutOfMemoryError, status != GPUALLOC_OUT_OF_MEMORY, "CUDA out of memory. gpualloc: ",
-                     gpualloc_last_error());
+    TORCH_CHECK_WITH(OutOfMemoryError, status != GPUALLOC_OUT_OF_MEMORY,
+                     "CUDA out of memory. gpualloc: ", gpualloc_last_error());
     TORCH_CHECK(!status, "gpualloc: ", gpualloc_last_error());
 }
 

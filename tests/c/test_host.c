@@ -40,11 +40,13 @@ static void run(lua_State *L, const char *code) {
 }
 
 static lua_State *open_state(void) {
-    static const luaL_Reg functions[] = {{"late_write", late_write}, {"expect", expect}, {"keep", keep}, {"take", take}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"late_write", late_write}, {"expect", expect}, {"keep", keep}, {"take", take}, {NULL, NULL}};
     lua_State *L = luaL_newstate();
     luaL_openlibs(L);
-    run(L, "early = setmetatable({}, { __gc = function(self) if self[1] then self[1]() end end })\n"
-           "function refuses(part, ...) local ok, why = pcall(...); assert(not ok and why:find(part), why) end");
+    run(L,
+        "early = setmetatable({}, { __gc = function(self) if self[1] then self[1]() end end })\n"
+        "function refuses(part, ...) local ok, why = pcall(...); assert(not ok and why:find(part), why) end");
     luaL_requiref(L, "gpualloc", luaopen_gpualloc, 0);
     lua_setglobal(L, "gpu");
     lua_pushglobaltable(L);
@@ -88,7 +90,8 @@ TEST(finalisers_neither_wait_nor_break_a_capture) {
     run(L, "all = { gpu.stream() }\n"
            "for _, kind in ipairs({ 'device', 'pinned', 'host' }) do\n"
            "  local pool = gpu.pool({ kind = kind })\n"
-           "  for _, b in ipairs({ pool, pool:zeros(999), gpu.zeros(999, { kind = kind }), pool:zeros(9, { stream = all[1] }) }) do all[#all + 1] = b end\n"
+           "  for _, b in ipairs({ pool, pool:zeros(999), gpu.zeros(999, { kind = kind }), pool:zeros(9, { "
+           "stream = all[1] }) }) do all[#all + 1] = b end\n"
            "end\n"
            "late_write(all[3], 1); late_write(all[8], 1)");
     rig_begin_capture(captured);
@@ -108,7 +111,8 @@ TEST(a_state_closes_with_work_queued_and_late_finalisers) {
     run(other, "b = gpu.from('still here')");
     run(L, "b, c = gpu.zeros(999, { stream = doomed }), gpu.pool():alloc(5); late_write(c, 1)\n"
            "late = setmetatable({}, { __gc = function() made_while_closing = gpu.zeros(1) end })\n"
-           "early[1] = function() pcall(b.read, b); b:free(); too_late = gpu.alloc(1), gpu.stream(), gpu.pool() end");
+           "early[1] = function() pcall(b.read, b); b:free(); too_late = gpu.alloc(1), gpu.stream(), "
+           "gpu.pool() end");
     OK(gpualloc_stream_destroy(doomed));
     lua_close(L);
     assert_int_equal(stats_of(default_pool(GPUALLOC_DEVICE)).live_blocks, 1);
@@ -120,7 +124,8 @@ TEST(a_retained_buffer_passes_to_another_state) {
     gpualloc_lua_buffer used;
     lua_State *first = open_state();
     run(first, "local b = gpu.pool():alloc(100); b:fill(7, { stream = gpu.stream() }); keep(b)\n"
-               "refuses('holds', b.resize, b, 1); refuses('holds', take, b); refuses('buffer expected', keep, b:slice())");
+               "refuses('holds', b.resize, b, 1); refuses('holds', take, b); refuses('buffer expected', "
+               "keep, b:slice())");
     lua_close(first);
     lua_State *second = open_state();
     OK(gpualloc_lua_use(kept, host_stream, &used));
@@ -134,7 +139,8 @@ TEST(a_retained_buffer_passes_to_another_state) {
 
 TEST(a_host_takes_memory_over) {
     lua_State *L = open_state();
-    run(L, "local b = gpu.pool():alloc(100):fill(3, { stream = gpu.stream() }); take(b); refuses('freed', b.read, b)");
+    run(L, "local b = gpu.pool():alloc(100):fill(3, { stream = gpu.stream() }); take(b); refuses('freed', "
+           "b.read, b)");
     lua_close(L);
     rig_expect(host_stream, taken.ptr, 3, taken.size);
     OK(gpualloc_free_async(taken.ptr, host_stream));
@@ -150,8 +156,9 @@ TEST(a_host_lends_its_own_memory) {
     lua_State *L = open_state();
     gpualloc_lua_pushbuffer(L, &(gpualloc_lua_buffer){rig_foreign_alloc(64), 64}, delete_foreign, &calls);
     lua_setglobal(L, "b");
-    run(L, "assert(b:fill(66):clone():read(62) == 'BB' and b.capacity == 64); refuses('owns', b.resize, b, 9)\n"
-           "refuses('out of bounds', b.write, b, 'x', 64); expect(b, 66, host_stream); b:free(); b:free()");
+    run(L,
+        "assert(b:fill(66):clone():read(62) == 'BB' and b.capacity == 64); refuses('owns', b.resize, b, 9)\n"
+        "refuses('out of bounds', b.write, b, 'x', 64); expect(b, 66, host_stream); b:free(); b:free()");
     lua_close(L);
     assert_int_equal(calls, 1);
 }
@@ -172,11 +179,13 @@ TEST(a_budget_covers_every_kind_pools_and_streams) {
            "assert(count(function() return gpu.alloc(0) end) == 32768)\n"
            "assert(count(function() return gpu.stream() end) == 128)\n"
            "assert(count(function() return gpu.pool() end) == 128)\n"
-           "assert(count(function() local pool = gpu.pool(); return pool and pool:alloc(1), nil, 'out_of_memory' end) == 4)\n"
+           "assert(count(function() local pool = gpu.pool(); return pool and pool:alloc(1), nil, "
+           "'out_of_memory' end) == 4)\n"
            "local b, pool = gpu.alloc('6MiB'), gpu.pool()\n"
            "assert(not b:resize('9MiB') and not b:clone() and not pool:reserve('4MiB') and #b == 6 << 20)\n"
            "assert(b:resize(1) and pool:reserve('4MiB') and not pool:alloc('1MiB'):resize('8MiB'))\n"
-           "refuses('budget', gpu.init); refuses('budget', gpu.select_device, 0); refuses('budget', host_stream.stall, host_stream, 0)");
+           "refuses('budget', gpu.init); refuses('budget', gpu.select_device, 0); refuses('budget', "
+           "host_stream.stall, host_stream, 0)");
     lua_close(L);
 }
 

@@ -36,7 +36,8 @@ static void skip_under_sanitizer(void) {
         skip();
 }
 
-__attribute__((no_sanitize("address"))) static void stray_write(gpualloc_kind kind, char *at, gpualloc_stream stream) {
+__attribute__((no_sanitize("address"))) static void stray_write(gpualloc_kind kind, char *at,
+                                                                gpualloc_stream stream) {
     if (kind == GPUALLOC_DEVICE)
         rig_write(stream, at, 1, 1);
     else
@@ -99,7 +100,8 @@ TEST(guards_leave_sound_programs_alone) {
     OK(gpualloc_resize(&ptr, 3000));
     assert_noise(ptr, 1, 10);
     OK(gpualloc_query(ptr, &info));
-    assert_true((uintptr_t)ptr % (1 << 16) == 0 && info.capacity == 3000 && stats_of(pool).live_bytes == 3000);
+    assert_true((uintptr_t)ptr % (1 << 16) == 0 && info.capacity == 3000 &&
+                stats_of(pool).live_bytes == 3000);
     OK(gpualloc_free_deferred(ptr));
     rig_begin_capture(stream);
     OK(gpualloc_free_async(alloc_on(pool, 100, stream), stream));

@@ -1,4 +1,4 @@
-/* The fuzzer's model, on programs made from seeds. */
+/* The fuzzer's model, on programs made from seeds; and what it has found. */
 #include "model/model.h"
 #include "suite.h"
 
@@ -6,12 +6,35 @@ TEST(seeded_programs_agree_with_the_model) {
     static uint8_t program[3000];
     size_t operations = 0;
     stop_library();
-    /* Seeds that once found a fault come first. */
-    static const uint64_t regressions[] = {193, 1324};
     for (uint64_t i = 0; i < 400; i++) {
-        gpualloc_noise(program, sizeof program, i < GA_COUNT(regressions) ? regressions[i] : i, 0);
+        gpualloc_noise(program, sizeof program, i, 0);
         operations += model_run(program, sizeof program, false);
     }
     assert_true(operations > 100000);
     start_library();
+}
+
+TEST(a_trim_gives_back_every_padded_slab) {
+    gpualloc_pool *pool;
+    void *blocks[4];
+    OK(gpualloc_pool_create(&pool, &(gpualloc_pool_options){.ipc = true}));
+    for (size_t i = 0; i < GA_COUNT(blocks); i++)
+        OK(gpualloc_alloc(&blocks[i],
+                          &(gpualloc_request){.size = 2 * GA_MIB, .align = 8 * GA_MIB, .pool = pool}));
+    for (size_t i = 0; i < GA_COUNT(blocks); i++)
+        OK(gpualloc_free(blocks[i]));
+    assert_drains(pool);
+}
+
+TEST(a_last_resort_that_a_capture_forbids_is_a_lack_of_memory) {
+    gpualloc_pool *pool = new_pool(GPUALLOC_DEVICE, 4 * GA_MIB);
+    gpualloc_stream hoarder = new_stream(), needy = new_stream(), captured = new_stream();
+    void *ptr;
+    warm_up(pool, hoarder);
+    OK(gpualloc_free_async(alloc_on(pool, 3 * GA_MIB, hoarder), hoarder));
+    rig_begin_capture(captured);
+    EXPECT(OUT_OF_MEMORY,
+           gpualloc_alloc_async(&ptr, &(gpualloc_request){.size = 3 * GA_MIB, .pool = pool}, needy));
+    assert_null(rig_end_capture(captured));
+    OK(gpualloc_free(alloc_on(pool, 3 * GA_MIB, needy)));
 }

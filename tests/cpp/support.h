@@ -47,7 +47,8 @@ inline int nothing_is_left(void ** /*state*/) {
 
 #define TEST(name)                                                                                           \
     static void name(void **);                                                                               \
-    static const bool added_##name = (tests.push_back({#name, name, nullptr, nothing_is_left, nullptr}), true); \
+    static const bool added_##name =                                                                         \
+        (tests.push_back({#name, name, nullptr, nothing_is_left, nullptr}), true);                           \
     static void name(void **)
 
 inline int run_all() {

@@ -77,7 +77,8 @@ TEST(cutlass_buffers_own_release_and_reset) {
 }
 
 TEST(cutlass_buffers_copy_deeply_and_move) {
-    gpualloc::buffer<int> original = of_digits(GPUALLOC_PINNED), copy = original, assigned(99), &same = assigned;
+    gpualloc::buffer<int> original = of_digits(GPUALLOC_PINNED), copy = original, assigned(99),
+                          &same = assigned;
     assigned = original;
     assigned = same;
     OK(gpualloc_fill(original.get(), 0, original.bytes()));

@@ -45,14 +45,21 @@ for name in pairs(scenarios) do
 end
 table.sort(names)
 
-local parser = argparse("stress.lua", "Drives gpualloc with seeded random work, and proves with xxHash that data survives.")
+local parser =
+  argparse("stress.lua", "Drives gpualloc with seeded random work, and proves with xxHash that data survives.")
 parser:epilog("Exit status: 0 passed, 1 corruption or leak, 2 bad usage, 3 no usable device, 4 the harness failed.")
 parser:help_max_width(100)
 parser:option("--seed", "Default: a random one."):argname("N"):convert(whole_number("--seed", math.maxinteger))
 parser:option("--ops", "Stop after this many operations."):argname("N"):convert(whole_number("--ops", math.maxinteger))
-parser:option("--duration", "Stop after this long. Default: 10, unless --ops is given."):argname("SECONDS"):convert(seconds)
+parser
+  :option("--duration", "Stop after this long. Default: 10, unless --ops is given.")
+  :argname("SECONDS")
+  :convert(seconds)
 parser:option("--memory", "The most to keep live, like 8GiB or 90%. Default: 256MiB."):argname("SIZE|PERCENT")
-parser:option("--streams", "Streams to spread the work over.", "4"):argname("N"):convert(whole_number("--streams", 1024))
+parser
+  :option("--streams", "Streams to spread the work over.", "4")
+  :argname("N")
+  :convert(whole_number("--streams", 1024))
 parser:option("--scenario", table.concat(names, ", ") .. ", or your own.", "mixed"):argname("NAME|FILE.lua")
 parser:option("--backend", "Default: the GPU, or sim where no driver is installed."):choices({ "cuda", "sim", "auto" })
 parser:option("--device", "Which GPU. Default: 0."):argname("N"):convert(whole_number("--device", 1023))
@@ -66,7 +73,8 @@ parser:flag("--json", "Print one JSON object and nothing else.")
 ---@return fun(run: Run)?, string?
 local function find_scenario(name)
   if scenarios[name] or not name:find("[./]") then
-    return scenarios[name], ("--scenario: '%s' is neither a .lua file nor one of %s"):format(name, table.concat(names, ", "))
+    return scenarios[name],
+      ("--scenario: '%s' is neither a .lua file nor one of %s"):format(name, table.concat(names, ", "))
   end
   local chunk, problem = loadfile(name, "t")
   local ran, scenario = pcall(chunk or error, problem, 0)

@@ -51,14 +51,18 @@ end
 ---@return fun(run: Run)?
 function report.progress()
   local shown = tools.now()
-  return tools.is_terminal() and function(run)
-    if tools.now() - shown >= 0.25 then
-      shown = tools.now()
-      local machine = run.machine
-      local line = "\r\27[K%.0f s, %d operations, %s verified, %s live"
-      io.stderr:write(line:format(shown - run.started, run.ops, text.size(machine.bytes_verified), text.size(machine.live_bytes)))
-    end
-  end or nil
+  return tools.is_terminal()
+      and function(run)
+        if tools.now() - shown >= 0.25 then
+          shown = tools.now()
+          local machine = run.machine
+          local line = "\r\27[K%.0f s, %d operations, %s verified, %s live"
+          io.stderr:write(
+            line:format(shown - run.started, run.ops, text.size(machine.bytes_verified), text.size(machine.live_bytes))
+          )
+        end
+      end
+    or nil
 end
 
 function report.clear_progress()
@@ -107,8 +111,15 @@ function report.closing(result)
     return ("%s, at %.2f GB/s"):format(text.size(bytes), bytes / result.seconds / 1e9)
   end
   print(("operations   %d in %.1f s, %.0f a second"):format(result.ops, result.seconds, result.ops / result.seconds))
-  print(("verified     %s; by round trips to the host, %s"):format(rate(result.bytes_verified), rate(result.bytes_round_tripped)))
-  print(("peak memory  %s live, %s held"):format(text.size(result.peak_live_bytes), text.size(result.peak_reserved_bytes)))
+  print(
+    ("verified     %s; by round trips to the host, %s"):format(
+      rate(result.bytes_verified),
+      rate(result.bytes_round_tripped)
+    )
+  )
+  print(
+    ("peak memory  %s live, %s held"):format(text.size(result.peak_live_bytes), text.size(result.peak_reserved_bytes))
+  )
   print(("digest       %s\nrepeat with  %s"):format(result.digest, result.command))
   local verdict = result.ok and "PASSED, with nothing leaked," or result.status == 1 and "FAILED" or "DID NOT FINISH"
   print(("%s%s on %s"):format(result.interrupted and "interrupted; so far " or "", verdict, where(result)))

@@ -1,0 +1,20 @@
+# Another project, which uses gpualloc as the manual says.
+cmake_minimum_required(VERSION 3.22)
+project(consumer C)
+
+set(libraries gpualloc gpualloc_static)
+if(URL)
+    include(FetchContent)
+    FetchContent_Declare(gpualloc GIT_REPOSITORY ${URL} GIT_TAG ${TAG})
+    FetchContent_MakeAvailable(gpualloc)
+else()
+    find_package(gpualloc 0.1 REQUIRED)
+    list(APPEND libraries lua)
+endif()
+
+enable_testing()
+foreach(library ${libraries})
+    add_executable(with_${library} main.c)
+    target_link_libraries(with_${library} PRIVATE gpualloc::${library})
+    add_test(NAME ${library} COMMAND with_${library})
+endforeach()
