@@ -32,11 +32,10 @@ def train_step(model: torch.nn.Module, optimiser: torch.optim.Optimizer, length:
     return float(loss.item())
 
 
-@torch.no_grad()
 def serve_step(model: torch.nn.Module, streams: list[torch.cuda.Stream], lengths: list[int]) -> float:
     answers = []
-    for stream, length in zip(streams, lengths):
-        with torch.cuda.stream(stream):
+    for stream, length in zip(streams, lengths, strict=True):
+        with torch.no_grad(), torch.cuda.stream(stream):
             answers.append(model(torch.randint(WORDS, (32, length), device="cuda"))[:, 0].mean())
     torch.cuda.synchronize()
     return float(sum(answer.item() for answer in answers))

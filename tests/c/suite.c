@@ -26,6 +26,11 @@ bool simulated(void) {
     return !strcmp(rig_backend, "sim");
 }
 
+void skip_under_compute_sanitizer(void) {
+    if (getenv("NV_SANITIZER_INJECTION_PORT_BASE"))
+        skip();
+}
+
 void expect_status(gpualloc_status expected, gpualloc_status found, const char *call, const char *file,
                    int line) {
     if (found != expected) {

@@ -34,6 +34,9 @@ void expect_status(gpualloc_status expected, gpualloc_status found, const char *
 
 bool simulated(void);
 
+/* It stops a stray write at once, and makes a fill, or the end of a stream, wait for a stalled kernel. */
+void skip_under_compute_sanitizer(void);
+
 /* Shuts the library down, so that the test can configure it; and starts it again. */
 void stop_library(void);
 void start_library(void);

@@ -27,6 +27,7 @@ static bool survives(gpualloc_stream captured) {
 }
 
 TEST(a_new_stream_has_a_new_id_and_a_device_fence_covers_the_dead_one) {
+    skip_under_compute_sanitizer();
     ga_event fence = new_event();
     gpualloc_stream old, new;
     ga_id old_id, new_id;

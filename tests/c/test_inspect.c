@@ -30,12 +30,6 @@ static const char *complaints_of(const char *child, int *status) {
     return text;
 }
 
-/* A sanitizer would stop these tests at the stray write itself. */
-static void skip_under_sanitizer(void) {
-    if (getenv("NV_SANITIZER_INJECTION_PORT_BASE"))
-        skip();
-}
-
 __attribute__((no_sanitize("address"))) static void stray_write(gpualloc_kind kind, char *at,
                                                                 gpualloc_stream stream) {
     if (kind == GPUALLOC_DEVICE)
@@ -45,7 +39,7 @@ __attribute__((no_sanitize("address"))) static void stray_write(gpualloc_kind ki
 }
 
 TEST(guards_name_the_block_that_was_overrun) {
-    skip_under_sanitizer();
+    skip_under_compute_sanitizer();
     restart_with("guard", "1");
     gpualloc_stream stream = new_stream();
     EACH_KIND (kind) {
@@ -66,7 +60,7 @@ TEST(guards_name_the_block_that_was_overrun) {
 }
 
 TEST(guards_poison_memory_and_delay_its_reuse) {
-    skip_under_sanitizer();
+    skip_under_compute_sanitizer();
     restart_with("guard", "1");
     EACH_KIND (kind) {
         char *freed = tagged(kind, 5000, "stale");

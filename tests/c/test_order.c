@@ -51,6 +51,7 @@ TEST(a_plain_free_neither_waits_nor_lets_the_block_go_early) {
 }
 
 TEST(a_recycled_handle_is_a_new_stream) {
+    skip_under_compute_sanitizer();
     for (int warm = 0; warm < 2; warm++) {
         gpualloc_pool *pool = new_pool(GPUALLOC_DEVICE, SIZE + 2 * GA_MIB);
         gpualloc_stream old, new;
@@ -155,6 +156,7 @@ TEST(threads_that_exit_strand_nothing) {
 }
 
 TEST(zeroing_runs_on_the_callers_stream) {
+    skip_under_compute_sanitizer();
     gpualloc_stream stream = new_stream();
     void *ptr = alloc_on(NULL, SIZE, stream);
     rig_write(stream, ptr, 0xee, SIZE);
