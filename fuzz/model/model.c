@@ -127,6 +127,19 @@ static void reset_device(void) {
     MUST(gpualloc_stream_destroy(waking));
 }
 
+/* Waiting for an allocation to land on memory that came back too early would take long, so this looks. */
+static void check_idle_memory(void) {
+    bool harvests = CHOOSE(4) == 3;
+    for (gpualloc_pool *pool = NULL; (pool = ga_pools_next(pool));) {
+        pthread_mutex_lock(&pool->lock);
+        if (harvests)
+            MUST(ga_harvest(pool, NULL, true));
+        for (const ga_block *range = NULL; (range = ga_heap_next(&pool->idle->heap, range));)
+            claim(&(shadow_block){.start = (uint8_t *)ga_start(range), .size = range->size, .serial = the.serials + 1}, NULL);
+        pthread_mutex_unlock(&pool->lock);
+    }
+}
+
 static void check_books(void) {
     for (gpualloc_pool *pool = NULL; (pool = ga_pools_next(pool));) {
         size_t bytes = 0, blocks = 0, capacity;
@@ -206,6 +219,7 @@ size_t model_run(const uint8_t *program, size_t size, bool narrate) {
         operations[choice]();
         the.sabotage = HEALTHY;
         forget_uses();
+        check_idle_memory();
         INSIST(!ga_sim_violation(), "%s", ga_sim_violation());
         if (count % 8 == 7)
             check_books();
