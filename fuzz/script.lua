@@ -13,7 +13,24 @@ end
 local SLOTS = 6
 local objects = { buffer = {}, view = {}, pool = {}, stream = {} }
 local SORTS = { "buffer", "view", "pool", "stream" }
-local ODDITIES = { -1, 0.5, 0 / 0, 1 / 0, 2 ^ 53, 2 ^ 63, math.maxinteger, math.mininteger, 1 << 46, "", "x", "1\0", "4KiB", "200%", true, print }
+local ODDITIES = {
+  -1,
+  0.5,
+  0 / 0,
+  1 / 0,
+  2 ^ 53,
+  2 ^ 63,
+  math.maxinteger,
+  math.mininteger,
+  1 << 46,
+  "",
+  "x",
+  "1\0",
+  "4KiB",
+  "200%",
+  true,
+  print,
+}
 local SIZES = { 0, 1, 7, 8, 64, 255, 256, 1000, 4096, 70000, 1 << 20, 3 << 20, "1KiB", 2.0 ^ 10 }
 
 local makers = {}
@@ -88,7 +105,6 @@ local function steps()
 end
 
 -- Each is a name, a function, the sort of its result, and the sorts of its arguments.
--- stylua: ignore
 local calls = {
   { "alloc", gpu.alloc, "buffer", "size", "place" },
   { "zeros", gpu.zeros, "buffer", "size", "place" },
@@ -137,7 +153,11 @@ local calls = {
   { "describe", function(x) return tostring(x), x.kind, x.device, x.address, x.capacity end, false, "buffer" },
   { "close", function(object) local _ <close> = object end, false, "view" },
   { "forget", function() objects[pick(SORTS)][choose(SLOTS)] = nil end, false },
-  { "collect", function() collectgarbage(pick({ "collect", "step", "generational", "incremental", "stop", "restart" })) end, false },
+  {
+    "collect",
+    function() collectgarbage(pick({ "collect", "step", "generational", "incremental", "stop", "restart" })) end,
+    false,
+  },
   { "collect eagerly", function() collectgarbage("incremental", 1, 1000, 10) end, false },
   { "finaliser", function(held)
     setmetatable({}, { __gc = function() objects.buffer[1] = held; steps() end })

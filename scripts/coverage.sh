@@ -6,7 +6,7 @@ need "${to_fuzz[@]}"
 build build-coverage --preset coverage
 cd "$root/build-coverage"
 rm -rf profiles corpus
-export LLVM_PROFILE_FILE=$PWD/profiles/%p.profraw
+export LLVM_PROFILE_FILE=$PWD/profiles/%p%c.profraw # %c keeps the counts of children that never exit normally
 tests/test_sim >tests.log 2>&1 || stop "$(cat tests.log)"
 objects=()
 for plan in api:3000 heap:3000 settings:100000; do

@@ -35,7 +35,7 @@ function(add_suite backend)
     endforeach()
 endfunction()
 
-add_suite(sim GROUPS ${contract} counts failures model SOURCES c/rig_sim.c ${model_sources})
+add_suite(sim GROUPS ${contract} checker counts failures model SOURCES c/rig_sim.c ${model_sources})
 target_include_directories(test_sim PRIVATE ../fuzz)
 if(CMAKE_CUDA_COMPILER)
     add_suite(cuda GROUPS ${contract} SOURCES c/rig_cuda.cu)

@@ -38,7 +38,9 @@ for i = 2, #arg do
   for language, code in document:read("a"):gmatch("\n```(%a+)\n(.-\n)```") do
     if languages[language] then
       count = count + 1
-      paths[#paths + 1] = ("%s/%s_%d.%s"):format(arg[1], arg[i]:match("(%w+)%.md$"):lower(), count, languages[language][1])
+      paths[#paths + 1] = ("%s/%s_%d.%s"):format(
+        arg[1], arg[i]:match("(%w+)%.md$"):lower(), count, languages[language][1]
+      )
       local file <close> = assert(io.open(paths[#paths], "w"))
       assert(file:write(languages[language][2](code)))
     end

@@ -135,7 +135,10 @@ static void check_idle_memory(void) {
         if (harvests)
             MUST(ga_harvest(pool, NULL, true));
         for (const ga_block *range = NULL; (range = ga_heap_next(&pool->idle->heap, range));)
-            claim(&(shadow_block){.start = (uint8_t *)ga_start(range), .size = range->size, .serial = the.serials + 1}, NULL);
+            claim(&(shadow_block){.start = (uint8_t *)ga_start(range),
+                                  .size = range->size,
+                                  .serial = the.serials + 1},
+                  NULL);
         pthread_mutex_unlock(&pool->lock);
     }
 }
@@ -162,8 +165,10 @@ static void start(void) {
     snprintf(seed, sizeof seed, "%zu", CHOOSE(256));
     the.roomy = memory == memories[0];
     the.devices = 1 + (int)CHOOSE(DEVICES);
-    bool ipc = CHOOSE(8) == 7;
-    SAY("%d devices of %s, schedule %s%s", the.devices, memory, seed, ipc ? ", ipc" : "");
+    bool ipc = CHOOSE(8) == 7, guard = CHOOSE(8) == 7;
+    SAY("%d devices of %s, schedule %s%s%s", the.devices, memory, seed, ipc ? ", ipc" : "",
+        guard ? ", guarded" : "");
+    MUST(gpualloc_configure("guard", guard ? "1" : "0"));
     MUST(gpualloc_configure("backend", "sim"));
     MUST(gpualloc_configure("threads", "0"));
     MUST(gpualloc_configure("ipc", ipc ? "1" : "0"));

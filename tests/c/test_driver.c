@@ -154,3 +154,48 @@ TEST(a_reset_context_has_a_new_id) {
     WORKS(context_open(0, &after));
     assert_int_not_equal(before, after);
 }
+
+TEST(nonsense_about_memory_is_refused) {
+    uintptr_t start, slab;
+    ga_page page;
+    ga_driver.event_destroy(new_event());
+    OK(gpualloc_device_select(0));
+    FAILS(address_reserve(&start, 0, PAGE));
+    FAILS(page_create(&page, 0, 0));
+    FAILS(page_create(&page, PAGE + 1, 0));
+    WORKS(address_reserve(&start, 2 * PAGE, PAGE));
+    WORKS(page_create(&page, PAGE, 0));
+    FAILS(page_map(start + 4096, PAGE, page));
+    FAILS(page_map(start + 2 * PAGE, PAGE, page));
+    FAILS(page_open(start, PAGE, 0));
+    WORKS(page_map(start, PAGE, page));
+    FAILS(page_map(start, PAGE, page));
+    FAILS(page_open(start, 2 * PAGE, 0));
+    FAILS(page_unmap(start, PAGE / 2));
+    FAILS(address_free(start, PAGE));
+    WORKS(page_unmap(start, PAGE));
+    WORKS(page_destroy(page));
+    WORKS(address_free(start, 2 * PAGE));
+    WORKS(slab_alloc(&slab, PAGE));
+    FAILS(fill((void *)slab, 0, 2 * PAGE, NULL));
+    FAILS(slab_free(slab + 256));
+    WORKS(slab_free(slab));
+    FAILS(slab_free(slab));
+    FAILS(host_unregister(&start));
+}
+
+TEST(a_blocking_streams_capture_forbids_the_legacy_stream) {
+    ga_event event = new_event();
+    gpualloc_stream blocking = rig_blocking_stream();
+    unsigned capturing;
+    ga_id id;
+    FAILS(capture_id(blocking, &id));
+    rig_begin_capture(blocking);
+    FAILS(stream_capturing(NULL, &capturing));
+    WORKS(capture_id(blocking, &id));
+    FAILS(event_record(event, NULL));
+    FAILS(capture_id(blocking, &id));
+    assert_false(survives(blocking));
+    WORKS(stream_destroy(blocking));
+    ga_driver.event_destroy(event);
+}

@@ -129,3 +129,42 @@ TEST(each_host_allocation_fails_once) {
 TEST(each_host_allocation_fails_from_then_on) {
     fail_each(&ga_host_tripwire, UINT32_MAX, 20);
 }
+
+static void visit_nothing(const gpualloc_block_info *block, void *user) {
+    fail_msg("%p was visited with %p", block->base, user);
+}
+
+TEST(every_call_reports_a_library_that_cannot_start) {
+    gpualloc_pool *pool = (gpualloc_pool *)&pool;
+    gpualloc_stream stream = (gpualloc_stream)&stream;
+    void *ptr = &ptr;
+    stop_library();
+    setenv("GPUALLOC_THREADS", "many", 1);
+    const gpualloc_status statuses[] = {
+        gpualloc_pool_check(pool),
+        gpualloc_pool_stats(pool, &(gpualloc_stats){0}),
+        gpualloc_pool_on_oom(pool, NULL, NULL),
+        gpualloc_pool_reserve(pool, 1),
+        gpualloc_pool_trim(pool, 0),
+        gpualloc_pool_share(pool, 0),
+        gpualloc_pool_walk(pool, visit_nothing, NULL),
+        gpualloc_pool_create(&(gpualloc_pool *){0}, &(gpualloc_pool_options){0}),
+        gpualloc_pool_default(&(gpualloc_pool *){0}, GPUALLOC_DEVICE, 0),
+        gpualloc_device_count(&(int){0}),
+        gpualloc_device_query(0, &(gpualloc_device_info){0}),
+        gpualloc_device_select(0),
+        gpualloc_stream_create(&(gpualloc_stream){0}, 0),
+        gpualloc_stream_destroy(stream),
+        gpualloc_stream_wait(stream, stream),
+        gpualloc_stream_stall(stream, 1),
+        gpualloc_record_stream(ptr, stream),
+        gpualloc_query(ptr, &(gpualloc_block_info){0}),
+        gpualloc_fill(ptr, 0, 1),
+        gpualloc_hash(ptr, 1, 0, &(uint64_t){0}),
+    };
+    unsetenv("GPUALLOC_THREADS");
+    assert_int_equal(gpualloc_free(ptr), GPUALLOC_INVALID_POINTER);
+    for (size_t i = 0; i < GA_COUNT(statuses); i++)
+        assert_int_equal(statuses[i], GPUALLOC_INVALID_ARGUMENT);
+    start_library();
+}

@@ -33,7 +33,9 @@ function support.shell(command)
 end
 
 function support.command(name, arguments, before)
-  return support.shell(("%s %s %s/scripts/%s.lua %s"):format(before or "", support.LUA, text.quote(support.ROOT), name, arguments))
+  return support.shell(
+    ("%s %s %s/scripts/%s.lua %s"):format(before or "", support.LUA, text.quote(support.ROOT), name, arguments)
+  )
 end
 
 function support.result(name, arguments, before)
@@ -44,7 +46,9 @@ end
 
 -- Runs code in a process of its own, for what can happen only once in one.
 function support.apart(code, before)
-  return support.shell(("%s %s -e %s"):format(before or "", support.LUA, text.quote('local gpu = require("gpualloc"); ' .. code)))
+  return support.shell(
+    ("%s %s -e %s"):format(before or "", support.LUA, text.quote('local gpu = require("gpualloc"); ' .. code))
+  )
 end
 
 return support

@@ -62,7 +62,9 @@ function tests.test_copies_go_between_any_kinds_and_may_overlap()
   local noise = gpu.noise(3 << 20, 5)
   for _, from in ipairs(support.KINDS) do
     for _, to in ipairs(support.KINDS) do
-      equal(gpu.hash(gpu.copy(gpu.alloc(#noise, { kind = to }), gpu.from(noise, { kind = from })):read()), gpu.hash(noise))
+      equal(
+        gpu.hash(gpu.copy(gpu.alloc(#noise, { kind = to }), gpu.from(noise, { kind = from })):read()), gpu.hash(noise)
+      )
     end
     local buffer <close> = gpu.from("abcdef", { kind = from })
     gpu.copy(buffer:slice(1, 4), buffer:slice(0, 4))
@@ -175,7 +177,9 @@ function tests.test_devices_are_listed_and_kept_apart()
 end
 
 function tests.test_guard_mode_names_the_line_that_leaked()
-  local output = support.apart("\nkept = gpu.alloc(123); print(gpu.default_pool():blocks()[1].tag); os.exit()", "GPUALLOC_GUARD=1")
+  local output = support.apart(
+    "\nkept = gpu.alloc(123); print(gpu.default_pool():blocks()[1].tag); os.exit()", "GPUALLOC_GUARD=1"
+  )
   unit.assertStrContains(output, "(command line):2\n")
   unit.assertStrContains(output, "123 bytes at 0x%x+ %(%(command line%):2%)", true)
 end

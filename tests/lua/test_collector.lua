@@ -4,7 +4,9 @@ local support = require("support")
 local tests = {}
 
 local function peak_held(mode, code, before)
-  local output, status = support.apart(("collectgarbage(%q); local ring = {}; %s; print(gpu.stats().peak_reserved_bytes)"):format(mode, code), before)
+  local output, status = support.apart(
+    ("collectgarbage(%q); local ring = {}; %s; print(gpu.stats().peak_reserved_bytes)"):format(mode, code), before
+  )
   unit.assertEquals(status, 0, output)
   return tonumber(output)
 end
@@ -38,7 +40,10 @@ for _, mode in ipairs({ "generational", "incremental" }) do
 end
 
 function tests.test_a_stopped_collector_runs_only_to_avoid_failure()
-  local code = 'collectgarbage("stop"); for i = 1, 2000 do assert(gpu.alloc(1 << 20)) end; assert(not collectgarbage("isrunning"))'
+  local code = [[
+    collectgarbage("stop")
+    for i = 1, 2000 do assert(gpu.alloc(1 << 20)) end
+    assert(not collectgarbage("isrunning"))]]
   unit.assertEquals(peak_held("incremental", code, "GPUALLOC_LIMIT=512MiB"), 512 << 20)
 end
 

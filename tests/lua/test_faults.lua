@@ -11,7 +11,9 @@ for _, fault in ipairs({ "bit-flip", "lost-copy", "overlap", "not-zeroed", "leak
   tests["test_" .. fault .. "_is_found_and_shrunk"] = function()
     for seed = 1, SEEDS do
       local repro <close> = support.scratch()
-      local result, status = support.result("stress", ("--seed %d --ops 20000 --memory 64MiB --inject %s --repro %s"):format(seed, fault, repro.path))
+      local result, status = support.result(
+        "stress", ("--seed %d --ops 20000 --memory 64MiB --inject %s --repro %s"):format(seed, fault, repro.path)
+      )
       equal({ status, result.ok }, { 1, false }, seed)
       unit.assertTrue(result.repro.ops <= 10 or fault == "overlap", result.repro.script)
       unit.assertStrContains(support.shell(support.LUA .. " " .. repro.path), fault == "leak" and "leaked" or "damaged")

@@ -19,9 +19,15 @@ function tests.test_statistics_and_the_walk_follow_blocks()
   local pool <close> = gpu.pool({ kind = "pinned", limit = 8 << 20 })
   local one <close>, _ = pool:alloc(1000), pool:alloc(1):free()
   local stats = pool:stats()
-  equal({ stats.live_bytes, stats.live_blocks, stats.allocations, stats.frees, stats.limit_bytes }, { 1000, 1, 2, 1, 8 << 20 })
+  equal(
+    { stats.live_bytes, stats.live_blocks, stats.allocations, stats.frees, stats.limit_bytes },
+    { 1000, 1, 2, 1, 8 << 20 }
+  )
   equal(pool:blocks(), { { address = one.address, size = 1000, capacity = 1024 } })
-  equal({ pool.kind, pool.device, one.kind, tostring(pool) }, { "pinned", 0, "pinned", "gpualloc.pool (pinned memory, device 0)" })
+  equal(
+    { pool.kind, pool.device, one.kind, tostring(pool) },
+    { "pinned", 0, "pinned", "gpualloc.pool (pinned memory, device 0)" }
+  )
 end
 
 function tests.test_reserve_and_trim_set_what_is_held()

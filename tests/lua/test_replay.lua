@@ -18,13 +18,21 @@ end
 
 function tests.test_a_job_fits_or_the_failing_request_is_named()
   local result, status = replay(LOG, "--limit 8MiB")
-  equal({ status, result.ok, result.peak_live_bytes, result.peak_reserved_bytes, result.peak_line }, { 0, true, 8000000, 8 << 20, 3 })
+  equal(
+    { status, result.ok, result.peak_live_bytes, result.peak_reserved_bytes, result.peak_line },
+    { 0, true, 8000000, 8 << 20, 3 }
+  )
   equal(result.largest_at_peak, { { size = 5000000, line = 3, stream = 1 }, { size = 3000000, line = 2, stream = 0 } })
   result, status = replay(LOG, "--limit 6MiB")
   local failed = result.failed_request
-  equal({ status, result.ok, failed.line, failed.size, failed.live_bytes, failed.largest[1].line }, { 1, false, 3, 5000000, 3000000, 2 })
+  equal(
+    { status, result.ok, failed.line, failed.size, failed.live_bytes, failed.largest[1].line },
+    { 1, false, 3, 5000000, 3000000, 2 }
+  )
   local file <close> = support.scratch(LOG)
-  unit.assertStrContains(support.command("replay", "- --limit 6MiB <" .. file.path), "DOES NOT FIT.*line 3 asked for 5000000", true)
+  unit.assertStrContains(
+    support.command("replay", "- --limit 6MiB <" .. file.path), "DOES NOT FIT.*line 3 asked for 5000000", true
+  )
   equal(select(2, replay(HEADER .. "1,0,allocate,0x1,9,0\n", "--limit 1KiB")), 1)
   equal(select(2, replay(HEADER .. "1,0,allocate,0x1,18446744073709551615,0\n")), 1)
   equal(select(2, replay(HEADER .. "1,0,allocate,0x1,100000000000,0\n", "--limit 141GB")), 0)
@@ -59,8 +67,12 @@ function tests.test_a_long_log_with_crlf_keeps_its_line_numbers()
 end
 
 function tests.test_partial_logs_are_played_with_a_note()
-  local result = replay(LOG .. "1,0,allocate failure,(nil),99999999999,0\n1,0,free,0x1,77,0\n1,0,allocate,0x0,0,0\n1,0,alloc")
-  equal({ result.ok, result.events, result.logged_failures, result.stray_bytes, result.cut_short }, { true, 4, 1, 77, true })
+  local result = replay(
+    LOG .. "1,0,allocate failure,(nil),99999999999,0\n1,0,free,0x1,77,0\n1,0,allocate,0x0,0,0\n1,0,alloc"
+  )
+  equal(
+    { result.ok, result.events, result.logged_failures, result.stray_bytes, result.cut_short }, { true, 4, 1, 77, true }
+  )
   equal(replay(HEADER).peak_live_bytes, 0)
 end
 

@@ -50,7 +50,19 @@ function tests.test_a_users_scenario_runs_and_its_errors_are_its_own()
 end
 
 function tests.test_bad_usage_and_missing_devices_have_their_statuses()
-  for _, arguments in ipairs({ "--nonsense", "--ops -1", "--seed x", "--memory 0", "--memory 9TiB", "--memory lots", "--scenario none", "--inject none", "--duration nan" }) do
+  for _, arguments in ipairs(
+    {
+      "--nonsense",
+      "--ops -1",
+      "--seed x",
+      "--memory 0",
+      "--memory 9TiB",
+      "--memory lots",
+      "--scenario none",
+      "--inject none",
+      "--duration nan",
+    }
+  ) do
     local result, status = stress(arguments)
     equal({ status, result.ok, type(result.error) }, { 2, false, "string" }, arguments)
   end
@@ -63,7 +75,9 @@ end
 function tests.test_each_fault_is_found_and_explained()
   local repro <close> = support.scratch()
   for _, fault in ipairs({ "bit-flip", "lost-copy", "overlap", "not-zeroed", "leak" }) do
-    local output, status = support.command("stress", ("--seed 3 --ops 20000 --inject %s --repro %s"):format(fault, repro.path))
+    local output, status = support.command(
+      "stress", ("--seed 3 --ops 20000 --inject %s --repro %s"):format(fault, repro.path)
+    )
     equal(status, 1, output)
     unit.assertStrContains(output, fault == "leak" and "still allocated" or "first bad offset.*agrees.*history", true)
   end
@@ -94,8 +108,11 @@ function tests.test_mpirun_gives_one_line_for_each_device()
   unit.skipIf(select(2, support.shell("command -v mpirun")) ~= 0 or gpu.backend() ~= "sim", "it needs mpirun")
   local recipe = support.read(support.ROOT .. "/docs/stress.md"):match("\n%$ (mpirun [^\n]*)")
   local output, status = support.shell(
-    "export GPUALLOC_SIM_DEVICES=2 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1; "
-      .. recipe:gsub("%-N 8", "-N 2"):gsub("gpualloc%-stress", support.LUA .. " " .. support.ROOT .. "/scripts/stress.lua"):gsub("%-%-memory .-300", "--ops 50")
+    "export GPUALLOC_SIM_DEVICES=2 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 "
+      .. "OMPI_MCA_rmaps_base_oversubscribe=1; "
+      .. recipe:gsub("%-N 8", "-N 2"):gsub(
+        "gpualloc%-stress", support.LUA .. " " .. support.ROOT .. "/scripts/stress.lua"
+      ):gsub("%-%-memory .-300", "--ops 50")
   )
   equal(status, 0, output)
   local seen = {}

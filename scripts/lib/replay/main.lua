@@ -9,7 +9,9 @@ local text = require("text")
 local FITS <const>, TOO_BIG <const>, BAD_INPUT <const> = 0, 1, 2
 local PAGE <const>, DEVICE <const>, LARGEST_DEVICE <const> = 2 << 20, 80 << 30, 4 << 40
 
-local parser = argparse("replay.lua", "Plays a log of allocations on the simulated device, to tell whether the job fits.")
+local parser = argparse(
+  "replay.lua", "Plays a log of allocations on the simulated device, to tell whether the job fits."
+)
 parser:epilog("Exit status: 0 it fits, 1 it does not, 2 bad usage or file.")
 parser:argument("trace", "A log in RMM's format, as GPUALLOC_TRACE writes; - is standard input.")
 parser:option("--limit", "The memory to fit in, like 16GiB. Default: 80GiB."):argname("SIZE")
@@ -32,7 +34,11 @@ local function start_device(written)
   need(read, "--limit: " .. text.cause(limit))
   need(limit <= LARGEST_DEVICE, "--limit: the most is " .. text.size(LARGEST_DEVICE))
   local memory = math.max(limit, PAGE)
-  need(gpu.init({ backend = "sim", limit = memory, sim_memory = memory, trace = "", guard = false, ipc = false, inject = "none" }))
+  need(
+    gpu.init(
+      { backend = "sim", limit = memory, sim_memory = memory, trace = "", guard = false, ipc = false, inject = "none" }
+    )
+  )
   return limit
 end
 
@@ -62,7 +68,11 @@ local function print_refusal(result)
     print("the limit is less than one page, which is " .. text.size(PAGE))
     return
   end
-  print(("line %d asked for %d bytes (%s), with %s live in %d blocks"):format(refused.line, refused.size, text.size(refused.size), text.size(refused.live_bytes), refused.live_blocks))
+  print(
+    ("line %d asked for %d bytes (%s), with %s live in %d blocks"):format(
+      refused.line, refused.size, text.size(refused.size), text.size(refused.live_bytes), refused.live_blocks
+    )
+  )
   print(refused.message)
   print(refused.live_blocks > 0 and "the largest that were live:" or "nothing was live")
   for _, block in ipairs(refused.largest) do
@@ -72,13 +82,23 @@ end
 
 ---@param result Replayed
 local function print_result(result)
-  print(("%s in %s, on the simulated device"):format(result.ok and "FITS" or "DOES NOT FIT", text.size(result.limit_bytes)))
-  print(("%d events played; at most %s live (line %d) and %s held"):format(result.events, text.size(result.peak_live_bytes), result.peak_line, text.size(result.peak_reserved_bytes)))
+  print(
+    ("%s in %s, on the simulated device"):format(result.ok and "FITS" or "DOES NOT FIT", text.size(result.limit_bytes))
+  )
+  print(
+    ("%d events played; at most %s live (line %d) and %s held"):format(
+      result.events, text.size(result.peak_live_bytes), result.peak_line, text.size(result.peak_reserved_bytes)
+    )
+  )
   if not result.ok then
     print_refusal(result)
   end
   if result.stray_frees > 0 then
-    print(("note: the log began mid-run: %d blocks of %s in all were freed but never allocated, and are not counted"):format(result.stray_frees, text.size(result.stray_bytes)))
+    print(
+      (
+        "note: the log began mid-run: %d blocks of %s in all were freed but never allocated, and are not counted"
+      ):format(result.stray_frees, text.size(result.stray_bytes))
+    )
   end
   if result.logged_failures > 0 then
     print(("note: %d requests had failed in the logged run, and were left out"):format(result.logged_failures))

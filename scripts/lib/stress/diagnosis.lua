@@ -45,7 +45,9 @@ return function(run, failure)
   local id, piece = assert(failure.id), assert(failure.piece)
   local expected, actual = contents.bytes(piece), run.machine.stage.buffer[id]:read(piece.at, piece.size)
   ---@type Diagnosis
-  local diagnosis = { buffer = id, history = history(run.log, id), second_read_agrees = gpu.hash(actual) == failure.found }
+  local diagnosis = {
+    buffer = id, history = history(run.log, id), second_read_agrees = gpu.hash(actual) == failure.found,
+  }
   if actual ~= expected then
     local first = 1
     while actual:byte(first) == expected:byte(first) do

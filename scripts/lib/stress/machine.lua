@@ -120,7 +120,8 @@ end
 function Machine:perform(step)
   local op, id, size = step.op, step.id or 0, step.size or 0
   if op == "verify" then
-    return self:verify(step)
+    self:verify(step)
+    return
   end
   local model, buffer = self.models[id], self.stage.buffer[id]
   local address = op == "resize" and buffer.address

@@ -51,7 +51,12 @@ local function choose_memory(options, backend)
   if not read then
     stop(BAD_USAGE, "--memory: " .. text.cause(memory))
   elseif memory < LEAST_MEMORY or memory > all then
-    stop(BAD_USAGE, ("--memory: %s is not from %s to the %s that can be had"):format(options.memory, text.size(LEAST_MEMORY), text.size(all)))
+    stop(
+      BAD_USAGE,
+      (
+        "--memory: %s is not from %s to the %s that can be had"
+      ):format(options.memory, text.size(LEAST_MEMORY), text.size(all))
+    )
   end
   return memory
 end
@@ -95,6 +100,7 @@ local function stress(options, result)
     duration = options.duration,
     progress = not options.json and report.progress() or nil,
   })
+  ---@type boolean, any
   local passed, failure = pcall(run.play, run, options.play)
   report.clear_progress()
 
@@ -138,12 +144,14 @@ return function(arguments)
     bytes_verified = 0,
   }
   local options, problem = parse(arguments)
-  local passed, outcome = pcall(function()
-    stress(options or stop(BAD_USAGE, problem), result)
-  end)
+  ---@type boolean, any
+  local passed, outcome = false, { status = BAD_USAGE, message = problem }
+  if options then
+    passed, outcome = pcall(stress, options, result)
+  end
   if not passed then
-    local meant = type(outcome) == "table"
-    result.ok, result.status, result.error = false, meant and outcome.status or BROKEN, meant and outcome.message or tostring(outcome)
+    outcome = type(outcome) == "table" and outcome or { status = BROKEN, message = tostring(outcome) }
+    result.ok, result.status, result.error = false, outcome.status, outcome.message
   end
   if text.has(arguments, "--json") then
     local order = { "ok", "status", "error", "host", "backend", "device", "seed", "ops", "bytes_verified", "digest" }

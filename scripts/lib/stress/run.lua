@@ -129,7 +129,9 @@ end
 ---@private
 function Run:tick()
   local options = self.options
-  if self.ops == options.ops or tools.interrupted() or tools.now() - self.started >= (options.duration or math.huge) then
+  if self.ops == options.ops or tools.interrupted() or tools.now() - self.started >= (
+    options.duration or math.huge
+  ) then
     error(Run.STOP)
   end
   self.ops = self.ops + 1

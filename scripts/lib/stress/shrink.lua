@@ -169,7 +169,9 @@ end
 local function fails_afresh(script)
   local path = os.tmpname()
   local command = "GPUALLOC_TRACE= %s %s 2>&1"
-  local child <close> = text.save(path, script) and io.popen(command:format(text.quote(arg[-1]), text.quote(path))) or nil
+  local child <close> = text.save(path, script) and io.popen(
+    command:format(text.quote(arg[-1]), text.quote(path))
+  ) or nil
   local output = child and child:read("a") or ""
   os.remove(path)
   return output:find("damaged\n") ~= nil or output:find("leaked\n") ~= nil
