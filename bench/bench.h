@@ -38,7 +38,12 @@ inline double seconds_for(const std::function<void()> &work, double budget = 0.0
 
 // Ends this process's measurement if a CUDA or gpualloc call failed.
 #define MUST(call) must(static_cast<int>(call), #call)
-void must(int failure, const char *call);
+[[noreturn]] void give_up(int failure, const char *call);
+
+inline void must(int failure, const char *call) {
+    if (failure)
+        give_up(failure, call);
+}
 
 void open_report();
 void record(const std::string &workload, const std::string &who, const std::string &metric, double value);

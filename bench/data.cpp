@@ -3,7 +3,7 @@
 
 #include <gpualloc.h>
 
-#include <cstring>
+#include <list>
 
 #include <xxhash.h>
 #if __has_include(<xxh_x86dispatch.h>) && defined(__x86_64__)
@@ -26,9 +26,9 @@ void compare(const std::string &workload, const std::function<void()> &ours,
 
 void *memory(const std::string &kind, size_t size) {
     void *ptr = nullptr;
+    static std::list<std::vector<char>> pageable;
     if (kind == "pageable")
-        return memset(malloc(size), 1,
-                      size); // NOLINT(clang-analyzer-unix.Malloc): the process is about to end
+        return pageable.emplace_back(size, 1).data();
     MUST(kind == "device" ? gpualloc_malloc(&ptr, size) : gpualloc_malloc_pinned(&ptr, size));
     return ptr;
 }

@@ -63,13 +63,13 @@ double lead_in(const row &cells) {
     double ours = 0, best = HUGE_VAL;
     for (const figure *cell : cells)
         (is_ours(cell) ? ours : best) = is_ours(cell) ? cell->value : std::min(best, cell->value);
-    return ours && best < HUGE_VAL ? best / ours : 0;
+    return ours > 0 && best < HUGE_VAL ? best / ours : 0;
 }
 
 void print_lead(double lead, double target) {
     printf("  => %.2fx", lead);
-    if (target)
-        printf(", target %.2gx%s", target, lead < target ? " MISSED" : "");
+    if (target > 0)
+        printf(", target %.3gx%s", target, lead < target ? " MISSED" : "");
 }
 
 double target_of(const char *workload) {
@@ -84,7 +84,7 @@ void print_trace_means(const std::vector<row> &rows) {
     std::map<std::string, std::vector<double>> wastes;
     for (const row &cells : rows) {
         if (cells[0]->metric == std::string("ns") && !fnmatch("trace *", cells[0]->workload, 0) &&
-            lead_in(cells))
+            lead_in(cells) > 0)
             leads.push_back(std::log(lead_in(cells)));
         for (const figure *cell : cells)
             if (cell->metric == std::string("waste_%"))
@@ -104,11 +104,9 @@ void print_trace_means(const std::vector<row> &rows) {
 
 } // namespace
 
-void must(int failure, const char *call) {
-    if (failure) {
-        fprintf(stderr, "%s: %s (%d) %s\n", measuring, call, failure, gpualloc_last_error());
-        _exit(1);
-    }
+void give_up(int failure, const char *call) {
+    fprintf(stderr, "%s: %s (%d) %s\n", measuring, call, failure, gpualloc_last_error());
+    _exit(1);
 }
 
 void open_report() {
@@ -158,7 +156,7 @@ void print_report() {
             else
                 printf("  %s %.*f", cell->who, cell->value < 10 ? 2 : cell->value < 100, cell->value);
         }
-        if ((metric == "ns" || metric == "us") && lead_in(cells))
+        if ((metric == "ns" || metric == "us") && lead_in(cells) > 0)
             print_lead(lead_in(cells), target_of(cells[0]->workload));
         printf("\n");
     }

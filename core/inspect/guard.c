@@ -53,7 +53,7 @@ static void declare(guarded *block, size_t usable) {
     if (block->pool->kind == GPUALLOC_DEVICE) {
         if (ga_driver.declare)
             block->margin.declaration = ga_driver.declare(block->start, extent, block->ptr, usable);
-    } else if (__asan_poison_memory_region) {
+    } else if (__asan_poison_memory_region && __asan_unpoison_memory_region) {
         __asan_poison_memory_region(block->start, extent);
         __asan_unpoison_memory_region(block->ptr, usable);
     }

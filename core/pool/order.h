@@ -38,7 +38,7 @@ GA_INLINE ga_result ga_order_query(gpualloc_stream stream, ga_id *key) {
 }
 
 GA_INLINE gpualloc_status ga_order_identify(ga_order *order, gpualloc_stream stream) {
-    order->handle = stream;
+    *order = (ga_order){stream};
     ga_result result = ga_order_query(stream, &order->key);
     if (GA_UNLIKELY(result == GA_NO_CONTEXT || result == GA_CONTEXT_DESTROYED)) {
         int device;

@@ -18,9 +18,10 @@ int gal_push_failure(lua_State *L, gal_outcome outcome) {
     return 3;
 }
 
-void gal_insist(lua_State *L, gal_outcome outcome) {
-    if (outcome.status)
-        luaL_error(L, "%s", lua_pushstring(L, outcome.message));
+/* The message is copied first, before a finaliser can run and overwrite it. */
+void gal_raise(lua_State *L, const char *message) {
+    luaL_error(L, "%s", lua_pushstring(L, message));
+    __builtin_unreachable();
 }
 
 /* Null unless the value is a string with no zero byte. */
@@ -101,13 +102,12 @@ gal_options gal_check_options(lua_State *L, int arg, unsigned allowed) {
         return options;
     luaL_checktype(L, arg, LUA_TTABLE);
     for (lua_pushnil(L); lua_next(L, arg);) {
-        int known = index_in(option_names, to_text(L, -2));
+        int key = lua_absindex(L, -2), known = index_in(option_names, to_text(L, key));
         unsigned option = known < 0 ? 0 : allowed & 1U << known;
-        if (!option)
-            luaL_argerror(L, arg, lua_pushfstring(L, "unknown option '%s'", luaL_tolstring(L, -2, NULL)));
+        luaL_argcheck(L, option, arg, lua_pushfstring(L, "unknown option '%s'", luaL_tolstring(L, -2, NULL)));
         const char *problem = read_option(L, option, &options);
         if (problem)
-            luaL_argerror(L, arg, lua_pushfstring(L, "option '%s' is %s", option_names[known], problem));
+            luaL_argerror(L, arg, lua_pushfstring(L, "option '%s' is %s", lua_tostring(L, key), problem));
         options.given |= option;
         if (option == GAL_STREAM || option == GAL_LIMIT) {
             lua_insert(L, -2);

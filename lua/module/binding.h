@@ -79,7 +79,13 @@ extern const char *const gal_kind_names[];
 
 /* Pushes nil, the message and the code. */
 int gal_push_failure(lua_State *L, gal_outcome outcome);
-void gal_insist(lua_State *L, gal_outcome outcome);
+_Noreturn void gal_raise(lua_State *L, const char *message);
+
+static inline void gal_insist(lua_State *L, gal_outcome outcome) {
+    if (outcome.status)
+        gal_raise(L, outcome.message);
+}
+
 #define GAL_INSIST(L, call) gal_insist(L, gal_outcome_of(call))
 
 size_t gal_check_size(lua_State *L, int arg);

@@ -131,7 +131,10 @@ void ga_sim_launch(gpualloc_stream stream, ga_callback kernel, void *argument) {
 
 static ga_result resolve_event(ga_event handle, sim_event **event) {
     *event = sim_table_get(&sim.events, (uintptr_t)handle);
-    return *event ? GA_SUCCESS : sim_violate("an event was used after it was destroyed");
+    if (*event)
+        return GA_SUCCESS;
+    sim_violate("an event was used after it was destroyed");
+    return GA_ILLEGAL_ADDRESS;
 }
 
 ga_result sim_event_create(ga_event *event) {
