@@ -16,5 +16,7 @@ build = {
     .. " && cmake --build build-rock --parallel",
   install_command = "cmake --install build-rock && cd '$(PREFIX)' && rm -r lib/cmake lib/pkgconfig lib/*.a commands"
     .. " && cp -L lib/libgpualloc.so library && rm lib/libgpualloc.so* && mv library lib/libgpualloc.so.0",
-  install = { bin = { ["gpualloc-stress"] = "scripts/stress.lua", ["gpualloc-replay"] = "scripts/replay.lua" } },
+  install = {
+    bin = { ["gpualloc-stress"] = "packaging/rock_command.lua", ["gpualloc-replay"] = "packaging/rock_command.lua" },
+  },
 }

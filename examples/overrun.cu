@@ -6,15 +6,16 @@ static __global__ void off_by_one(char *pixels, size_t size) {
         pixels[i] = 1;
 }
 
-int main() {
+int main() try {
+    gpualloc::buffer<char> neighbour(1000);
     char *pixels = nullptr;
     gpualloc_request request{};
     request.size = 1000;
     request.tag = "pixels";
-    if (gpualloc_alloc(&pixels, request)) {
-        puts(gpualloc_last_error());
-        return 1;
-    }
+    gpualloc::check(gpualloc_alloc(&pixels, request));
     off_by_one<<<1, 1>>>(pixels, request.size);
     printf("the free gave: %s\n", gpualloc_status_name(gpualloc_free(pixels)));
+} catch (const std::exception &problem) {
+    puts(problem.what());
+    return 1;
 }

@@ -63,6 +63,7 @@ static gpualloc_status start(void) {
                        gpualloc_last_error());
     GA_TRY(ga_trace_open(ga_set.trace));
     ga_guarding = ga_set.guard;
+    ga_driver.sanitizer = ga_guarding ? ga_driver.sanitizer : NULL; /* only guard mode exposes blocks */
     ga_crew_cap = ga_set.threads;
     ga_default_options = default_options;
     pthread_once(&once, watch_for_exit);

@@ -106,6 +106,14 @@ typedef struct ga_device_facts {
 
 enum { GA_CAPTURE_RELAXED = 2 };
 
+/* A tool that checks kernels. In a slab that is declared to it, only exposed ranges may be touched. */
+typedef struct ga_sanitizer {
+    void *(*declare_slab)(uintptr_t base, size_t size); /* null where no tool is listening */
+    void (*undeclare_slab)(void *declaration);
+    void (*expose)(void *declaration, const void *start, size_t size);
+    void (*conceal)(const void *start);
+} ga_sanitizer;
+
 typedef struct ga_backend {
     const char *name;
     GA_DRIVER_CALLS(GA_DECLARE_CALL)
@@ -116,9 +124,7 @@ typedef struct ga_backend {
     void (*swap_capture_mode)(unsigned *mode);
     const char *(*describe)(ga_result result);
 
-    /* Tells a sanitizer that only part of a range in a slab may be touched. Both may be null. */
-    void *(*declare)(const void *start, size_t extent, const void *usable, size_t size);
-    void (*undeclare)(void *declaration);
+    const ga_sanitizer *sanitizer; /* or null */
 } ga_backend;
 
 /* The table in force. It is set once, before any other thread can call through it. */

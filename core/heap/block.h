@@ -32,9 +32,8 @@ struct ga_block {
     _Atomic(ga_block *) left;
     ga_block *right;
     union {
-        ga_block *next;    /* not live */
-        const char *tag;   /* live */
-        void *declaration; /* a margin: see ga_margin */
+        ga_block *next;  /* not live */
+        const char *tag; /* live */
     };
     union {
         ga_block *previous;     /* free */

@@ -4,7 +4,7 @@
  *     | front: a held block | the user's bytes | the live block's slack |
  *
  * One lock covers it all, and comes before every other. Sanitizers are told that only the user's bytes may be
- * touched, so a block is undeclared for as long as this file works on the rest. */
+ * touched, so all of a block is exposed for as long as this file works on the rest. */
 #include "base/host.h"
 #include "data/data.h"
 #include "inspect/inspect.h"
@@ -24,12 +24,16 @@ __attribute__((weak)) void __asan_poison_memory_region(const volatile void *star
 __attribute__((weak)) void __asan_unpoison_memory_region(const volatile void *start, size_t size);
 // NOLINTEND(bugprone-reserved-identifier)
 
+typedef enum exposure { ALL, USERS, NOTHING, RETURNED } exposure;
+
 typedef struct guarded {
     gpualloc_pool *pool;
     char *start, *ptr, *end;
     size_t size;
     char tag[96]; /* a copy, since the user's need not outlive the block */
     ga_margin margin;
+    void *declaration;
+    exposure exposed;
     ga_block *withdrawn; /* in quarantine, */
     uint64_t wipes;      /* unless a reset has wiped the pool since */
 } guarded;
@@ -42,29 +46,36 @@ static gpualloc_status find(void *ptr, guarded *block) {
     gpualloc_block_info info;
     ga_margin margin;
     GA_TRY(ga_get_margin(ptr, &info, &margin));
-    *block = (guarded){
-        info.pool, (char *)ptr - margin.width, ptr, (char *)ptr + info.capacity, info.size, .margin = margin};
+    *block = (guarded){info.pool,
+                       (char *)ptr - margin.width,
+                       ptr,
+                       (char *)ptr + info.capacity,
+                       info.size,
+                       .margin = margin,
+                       .declaration = ga_declaration_at(info.pool, ptr),
+                       .exposed = USERS};
     snprintf(block->tag, sizeof block->tag, "%s", info.tag ? info.tag : "no tag");
     return GPUALLOC_OK;
 }
 
-static void declare(guarded *block, size_t usable) {
+/* Tells sanitizers what may be touched from now on. Host memory that the pool has back is left unpoisoned, as
+ * it may be unmapped. */
+static void expose(guarded *block, exposure wanted) {
     size_t extent = (size_t)(block->end - block->start);
-    if (block->pool->kind == GPUALLOC_DEVICE) {
-        if (ga_driver.declare)
-            block->margin.declaration = ga_driver.declare(block->start, extent, block->ptr, usable);
-    } else if (__asan_poison_memory_region && __asan_unpoison_memory_region) {
+    char *const starts[] = {[ALL] = block->start, [USERS] = block->ptr};
+    const size_t sizes[] = {[ALL] = extent, [USERS] = block->size, [NOTHING] = 0, [RETURNED] = 0};
+    if (block->declaration) {
+        if (block->exposed <= USERS)
+            ga_driver.sanitizer->conceal(starts[block->exposed]);
+        if (wanted <= USERS)
+            ga_driver.sanitizer->expose(block->declaration, starts[wanted], sizes[wanted]);
+    } else if (block->pool->kind != GPUALLOC_DEVICE && __asan_poison_memory_region &&
+               __asan_unpoison_memory_region) {
         __asan_poison_memory_region(block->start, extent);
-        __asan_unpoison_memory_region(block->ptr, usable);
+        __asan_unpoison_memory_region(wanted == USERS ? block->ptr : block->start,
+                                      wanted == RETURNED ? extent : sizes[wanted]);
     }
-}
-
-static void undeclare(guarded *block) {
-    if (block->margin.declaration)
-        ga_driver.undeclare(block->margin.declaration);
-    else if (block->pool->kind != GPUALLOC_DEVICE && __asan_unpoison_memory_region)
-        __asan_unpoison_memory_region(block->start, (size_t)(block->end - block->start));
-    block->margin.declaration = NULL;
+    block->exposed = wanted;
 }
 
 static ga_span span_in(const guarded *block, const char *from, const char *to) {
@@ -119,7 +130,7 @@ static bool is_quarantined(const guarded *block) {
 }
 
 static gpualloc_status examine_poison(guarded *block) {
-    undeclare(block);
+    expose(block, ALL);
     return examine(block, span_in(block, block->start, block->end), FREED, NULL);
 }
 
@@ -127,6 +138,7 @@ static gpualloc_status discharge(guarded *block) {
     gpualloc_status status = GPUALLOC_OK;
     if (is_quarantined(block)) {
         status = examine_poison(block);
+        expose(block, RETURNED);
         ga_restore_idle(block->pool, block->withdrawn);
     }
     quarantined_bytes -= (size_t)(block->end - block->start);
@@ -142,7 +154,7 @@ static gpualloc_status admit(guarded *block) {
         status = discharge(&quarantine[oldest++ % QUARANTINE_BLOCKS]) ? GPUALLOC_CORRUPTED : status;
     GA_TRY(ga_withdraw(block->start, &block->withdrawn));
     block->wipes = block->pool->wipes;
-    declare(block, 0);
+    expose(block, NOTHING);
     quarantine[newest++ % QUARANTINE_BLOCKS] = *block;
     quarantined_bytes += extent;
     return status;
@@ -166,11 +178,12 @@ static gpualloc_status fit_out(void **ptr, size_t front, const ga_order *order) 
     guarded block;
     GA_TRY(ga_add_margin(ptr, front));
     GA_TRY(find(*ptr, &block));
-    block.margin.painted = !ga_is_captured(order) &&
-                           !paint(span_in(&block, block.start, block.end), RED, order) &&
-                           !paint(span_in(&block, block.ptr, block.ptr + block.size), FRESH, order);
-    declare(&block, block.size);
-    return ga_set_margin(*ptr, &block.margin);
+    block.exposed = RETURNED;
+    expose(&block, ALL);
+    bool painted = !ga_is_captured(order) && !paint(span_in(&block, block.start, block.end), RED, order) &&
+                   !paint(span_in(&block, block.ptr, block.ptr + block.size), FRESH, order);
+    expose(&block, USERS);
+    return painted ? ga_mark_painted(*ptr) : GPUALLOC_OK;
 }
 
 gpualloc_status ga_guard_alloc(gpualloc_pool *pool, const ga_order *order, const ga_want *want, void **ptr) {
@@ -218,15 +231,18 @@ static bool poison(const guarded *block, const ga_order *order) {
 static gpualloc_status dismantle(void *ptr, bool idle, ga_free_mode mode, const ga_order *order) {
     guarded block;
     GA_TRY(find(ptr, &block));
-    undeclare(&block);
+    expose(&block, ALL);
     bool damaged = idle && examine_zones(&block, order) == GPUALLOC_CORRUPTED;
     GA_TRY(ga_remove_margin(ptr));
     if (idle && !block.margin.in_graph && !block.pool->ending &&
-        (size_t)(block.end - block.start) <= QUARANTINE_BYTES && poison(&block, order))
+        (size_t)(block.end - block.start) <= QUARANTINE_BYTES && poison(&block, order)) {
         damaged |= admit(&block) == GPUALLOC_CORRUPTED;
-    else if (order ? ga_free_on_any_stream(block.start, order->handle)
-                   : ga_free(block.start, mode == GA_FREE_IDLE ? GA_FREE_DEFERRED : mode))
-        ga_free(block.start, GA_FREE_DEFERRED);
+    } else {
+        expose(&block, RETURNED);
+        if (order ? ga_free_on_any_stream(block.start, order->handle)
+                  : ga_free(block.start, mode == GA_FREE_IDLE ? GA_FREE_DEFERRED : mode))
+            ga_free(block.start, GA_FREE_DEFERRED);
+    }
     return damaged ? GPUALLOC_CORRUPTED : GPUALLOC_OK;
 }
 
@@ -251,10 +267,9 @@ static gpualloc_status examine_live(void *ptr) {
     guarded block;
     if (find(ptr, &block))
         return GPUALLOC_OK;
-    undeclare(&block);
+    expose(&block, ALL);
     gpualloc_status status = examine_zones(&block, NULL);
-    declare(&block, block.size);
-    ga_set_margin(ptr, &block.margin);
+    expose(&block, USERS);
     return status;
 }
 
@@ -269,7 +284,7 @@ static gpualloc_status examine_pool(gpualloc_pool *pool) {
     for (guarded *block = quarantine; !status && block < quarantine + QUARANTINE_BLOCKS; block++) {
         if (block->pool == pool && is_quarantined(block)) {
             status = examine_poison(block);
-            declare(block, 0);
+            expose(block, NOTHING);
         }
     }
     return status;

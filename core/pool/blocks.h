@@ -101,7 +101,6 @@ gpualloc_status ga_resize_in_place(void *ptr, size_t size, bool *done);
 
 typedef struct ga_margin {
     size_t width;
-    void *declaration; /* these two are the caller's to set */
     bool painted;
     bool shared, in_graph; /* of the live block */
 } ga_margin;
@@ -111,7 +110,10 @@ gpualloc_status ga_add_margin(void **ptr, size_t width);
 
 /* These fail for a block that has no margin. The capacity given is all of the live block. */
 gpualloc_status ga_get_margin(const void *ptr, gpualloc_block_info *info, ga_margin *margin);
-gpualloc_status ga_set_margin(const void *ptr, const ga_margin *margin);
+gpualloc_status ga_mark_painted(const void *ptr);
+
+/* Of the slab that holds a live block; null where no sanitizer knows of it. */
+void *ga_declaration_at(gpualloc_pool *pool, const void *ptr);
 
 /* The live block then starts where its margin did. */
 gpualloc_status ga_remove_margin(const void *ptr);

@@ -1,5 +1,6 @@
 /* What guard mode needs from a pool: a held block in front of a live one, and freed blocks kept aside. */
 #include "pool/blocks.h"
+#include "pool/region.h"
 
 /* Makes `to`, which has its place in the chain, the live block that `from` was. */
 static void pass_on(ga_lane *home, ga_block *to, const ga_block *from, size_t asked) {
@@ -23,7 +24,6 @@ gpualloc_status ga_add_margin(void **ptr, size_t width) {
         ga_map_erase(front);
         GA_POKE(front->owner, GA_HELD);
         pass_on(home, ga_heap_split(&home->heap, front, width), front, asked);
-        front->declaration = NULL;
         front->painted = false;
         home->live_capacity -= width;
         *ptr = (char *)*ptr + width;
@@ -47,20 +47,27 @@ gpualloc_status ga_get_margin(const void *ptr, gpualloc_block_info *info, ga_mar
     const ga_block *front = GA_PEEK(block->left);
     *info = ga_info_of(block, home->pool);
     info->capacity = block->size;
-    *margin =
-        (ga_margin){front->size, front->declaration, front->painted, block->shared, block->graph != NULL};
+    *margin = (ga_margin){front->size, front->painted, block->shared, block->graph != NULL};
     ga_release(&home->lock);
     return GPUALLOC_OK;
 }
 
-gpualloc_status ga_set_margin(const void *ptr, const ga_margin *margin) {
+gpualloc_status ga_mark_painted(const void *ptr) {
     ga_block *block;
     ga_lane *home;
     GA_TRY(lock_with_margin(ptr, &block, &home));
-    GA_PEEK(block->left)->declaration = margin->declaration;
-    GA_PEEK(block->left)->painted = margin->painted;
+    GA_PEEK(block->left)->painted = true;
     ga_release(&home->lock);
     return GPUALLOC_OK;
+}
+
+void *ga_declaration_at(gpualloc_pool *pool, const void *ptr) {
+    void *declaration = NULL;
+    pthread_mutex_lock(&pool->lock);
+    for (const ga_region *slab = pool->regions; pool->declares && slab; slab = slab->next)
+        declaration = (uintptr_t)ptr - slab->start < slab->size ? slab->declaration : declaration;
+    pthread_mutex_unlock(&pool->lock);
+    return declaration;
 }
 
 gpualloc_status ga_remove_margin(const void *ptr) {

@@ -62,6 +62,7 @@ gpualloc_status ga_pool_create(gpualloc_pool **pool, const gpualloc_pool_options
     made->limit = options->limit ? ga_min(options->limit, all) : all;
     if (options->kind == GPUALLOC_DEVICE && facts->maps_pages && !options->ipc)
         made->page_size = (size_t)1 << ga_log2(ga_max(made->limit / PAGES_PER_POOL, GA_UNIT));
+    made->declares = options->kind == GPUALLOC_DEVICE && options->ipc && ga_driver.sanitizer;
     made->routes = &made->own_routes;
     made->vacant.epoch = 1;
     pthread_mutex_init(&made->lock, NULL);

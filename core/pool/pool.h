@@ -28,6 +28,7 @@ struct gpualloc_pool {
     int device;
     size_t limit;
     size_t page_size; /* or 0, for a pool of slabs */
+    bool declares;    /* its slabs, to the sanitizer */
     bool standing;    /* the library's own: never destroyed */
     ga_lane *idle, *plain;
     ga_routes *routes;

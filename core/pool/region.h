@@ -23,6 +23,7 @@ struct ga_region {
     uintptr_t base;  /* a slab, as allocated; 0 once it is gone */
     size_t footprint;
     bool registered;
+    void *declaration;
     ga_page_entry pages[];
 };
 

@@ -49,6 +49,8 @@ static gpualloc_status allocate_host(const gpualloc_pool *pool, ga_region *slab,
 static gpualloc_status allocate_device(const gpualloc_pool *pool, ga_region *slab, size_t align) {
     GA_TRY(GA_ON_DEVICE(pool->device, ga_driver.slab_alloc(&slab->base, slab->footprint), "allocate a slab"));
     slab->start = ga_round_up(slab->base, ga_max(align, GA_UNIT));
+    if (pool->declares)
+        slab->declaration = ga_driver.sanitizer->declare_slab(slab->base, slab->footprint);
     return GPUALLOC_OK;
 }
 
@@ -125,7 +127,10 @@ void ga_slabs_shed(gpualloc_pool *pool, ga_growth *growth) {
     }
 }
 
-static gpualloc_status give_back(const gpualloc_pool *pool, const ga_region *slab) {
+static gpualloc_status give_back(const gpualloc_pool *pool, ga_region *slab) {
+    if (slab->declaration)
+        ga_driver.sanitizer->undeclare_slab(slab->declaration);
+    slab->declaration = NULL;
     if (pool->kind == GPUALLOC_DEVICE)
         return slab->base ? GA_ON_DEVICE(pool->device, ga_driver.slab_free(slab->base), "free a slab")
                           : GPUALLOC_OK;
@@ -184,6 +189,7 @@ void ga_slabs_after_reset(gpualloc_pool *pool) {
     for (size_t i = 0; i < GA_COUNT(lists); i++) {
         for (ga_region *slab = lists[i]; slab; slab = slab->next) {
             slab->registered = false;
+            slab->declaration = NULL;
             slab->base = pool->kind == GPUALLOC_DEVICE ? 0 : slab->base;
         }
     }

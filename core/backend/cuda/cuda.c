@@ -409,8 +409,7 @@ gpualloc_status ga_cuda_open(ga_backend *backend, bool *installed) {
                             .swap_capture_mode = swap_capture_mode,
                             .describe = describe,
 #ifdef GA_HAS_NVTX_MEMORY
-                            .declare = ga_nvtx_declare,
-                            .undeclare = ga_nvtx_undeclare,
+                            .sanitizer = &ga_nvtx_sanitizer,
 #endif
                             GA_DRIVER_CALLS(GA_LIST_CALL)};
     return GPUALLOC_OK;

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <stddef.h>
+#include "backend/backend.h"
 
-/* The back end's `declare` and `undeclare`. */
-void *ga_nvtx_declare(const void *start, size_t extent, const void *usable, size_t size);
-void ga_nvtx_undeclare(void *declaration);
+extern const ga_sanitizer ga_nvtx_sanitizer;

@@ -167,10 +167,13 @@ end
 ---@param script string
 ---@return boolean
 local function fails_afresh(script)
-  local path = os.tmpname()
+  local path, first = os.tmpname(), -1
+  while arg[first - 1] do
+    first = first - 1
+  end
   local command = "GPUALLOC_TRACE= %s %s 2>&1"
   local child <close> = text.save(path, script) and io.popen(
-    command:format(text.quote(arg[-1]), text.quote(path))
+    command:format(text.quote(arg[first]), text.quote(path))
   ) or nil
   local output = child and child:read("a") or ""
   os.remove(path)
