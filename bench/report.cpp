@@ -79,6 +79,13 @@ double target_of(const char *workload) {
     return 0;
 }
 
+double figure_of(const std::string &workload) {
+    for (const figure *one = figures->all; one < figures->all + figures->count; one++)
+        if (one->workload == workload && one->metric == std::string("ns") && is_ours(one))
+            return one->value;
+    return 0;
+}
+
 void print_trace_means(const std::vector<row> &rows) {
     std::vector<double> leads;
     std::map<std::string, std::vector<double>> wastes;
@@ -161,6 +168,9 @@ void print_report() {
         printf("\n");
     }
     print_trace_means(rows);
+    if (figure_of("many") > 0 && figure_of("million") > 0)
+        printf("million takes %.2f times as long as many; the target is 2 at most\n",
+               figure_of("million") / figure_of("many"));
 }
 
 // Every workload's name starts with a word of ours, so a trace's name cannot become a formula.

@@ -1,6 +1,6 @@
 /* Fuzzes the heap alone. Its model is the list of blocks taken: all the rest must be free, merged and
- * findable.
- */
+
+ * * findable. */
 #include "heap/heap.h"
 #include "input.h"
 

@@ -49,7 +49,7 @@ consume fetched -DURL="file://$root" -DTAG="$(git -C "$root" rev-parse HEAD)" -D
 echo "== LuaRocks"
 git clone -q "file://$root" clone
 (cd clone && quietly luarocks --lua-version 5.4 --tree "$work/rocks" make --deps-mode none)
-main_job rocks/bin
+(eval "$(luarocks --lua-version 5.4 --tree "$work/rocks" path)" && main_job rocks/bin)
 
 echo "== pip, from a git URL"
 python3 -m venv venv

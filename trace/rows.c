@@ -37,8 +37,8 @@ static size_t least(size_t a, size_t b) {
     return a < b ? a : b;
 }
 
-/* It looks a little way at a time, so that a file with only one of the two ends is not searched to its own.
- */
+/* It looks a little way at a time, so that a file with only one of the two ends is not searched to
+ * its own. */
 static size_t length_of_line(const char *start, size_t size) {
     for (size_t done = 0, step; done < size; done += step) {
         step = least(size - done, 128);

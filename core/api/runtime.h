@@ -1,5 +1,5 @@
-/* Whether the library can be used, which every entry point asks before it takes a lock or calls the driver.
- */
+/* Whether the library can be used, which every entry point asks before it takes a lock or calls
+ * the driver. */
 #pragma once
 
 #include "base/lock.h"

@@ -13,8 +13,8 @@ enum { LINGERING_YIELDS = 1000 };
 
 size_t ga_crew_cap;
 
-/* A job cannot end while one of its shares is claimed, so whoever claims one may read `job` and `argument`.
- */
+/* A job cannot end while one of its shares is claimed, so whoever claims one may read `job`
+ * and `argument`. */
 static struct {
     atomic_bool hired;
     size_t helpers;

@@ -22,8 +22,8 @@ static bool accept_letter(const char **text, char capital) {
     return found;
 }
 
-/* Stops before the digits could overflow a product with a 64-bit unit; the caller then meets a stray digit.
- */
+/* Stops before the digits could overflow a product with a 64-bit unit; the caller then meets a
+ * stray digit. */
 static bool read_decimal(const char **text, ratio *number) {
     const wide most = UINT64_MAX;
     bool any = false, fraction = false;

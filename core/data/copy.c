@@ -6,8 +6,8 @@
 #define SMALLEST_PIECE GA_MIB
 #define LARGEST_PIECE (8 * GA_MIB)
 
-/* An overlapping copy goes in pieces of the distance moved, or through scratch memory where those are small.
- */
+/* An overlapping copy goes in pieces of the distance moved, or through scratch memory where those
+ * are small. */
 #define LARGEST_DETOUR (16 * GA_MIB)
 
 static size_t distance(const char *a, const char *b) {

@@ -11,8 +11,8 @@
 
 enum { TASKS_AT_ONCE = 8192, BLOCKS_AT_ONCE = 32768, LAST_STRIPE_SECRET = 121, MERGE_SECRET = 11 };
 
-/* A task runs on one multiprocessor. A range gets the whole device when it would finish long after the rest.
- */
+/* A task runs on one multiprocessor. A range gets the whole device when it would finish long after
+ * the rest. */
 #define SMALLEST_LARGE (256 * GA_KIB)
 enum { TASKS_WORTH_A_LARGE = 8 };
 

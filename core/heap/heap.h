@@ -11,8 +11,8 @@ enum {
 };
 
 /* Among ranges this large, lower addresses are used first. That packs long-lived blocks together and keeps
- * the top range, which is the one that can grow, whole. For small ranges it would not repay its cache misses.
- */
+ * the top range, which is the one that can grow, whole. For small ranges it would not repay its
+ * cache misses. */
 #define GA_LARGE GA_MIB
 
 typedef struct ga_heap {

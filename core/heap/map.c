@@ -46,8 +46,8 @@ void ga_map_uncover(uintptr_t start, size_t size) {
             continue;
         ga_zone *zone = ga_zone_of(unit);
         GA_POKE(*cover_flag(zone, unit), false);
-        /* Tier 0 is nearly all of the tables. A unit's share is 64 KiB, which is whole pages on any system.
-         */
+        /* Tier 0 is nearly all of the tables. A unit's share is 64 KiB, which is whole pages on
+         * any system. */
         madvise((void *)ga_zone_slot(zone, unit, 0), GA_UNIT / GA_GRAIN * sizeof(ga_slot), MADV_DONTNEED);
     }
 }

@@ -59,8 +59,8 @@ GA_INLINE ga_block *ga_zone_probe(ga_zone *zone, uintptr_t address, unsigned tie
     return block && ga_start(block) == address ? block : NULL;
 }
 
-/* The block that starts at `address`. The sparsest tier comes last, as it is the likeliest to miss the cache.
- */
+/* The block that starts at `address`. The sparsest tier comes last, as it is the likeliest to miss
+ * the cache. */
 GA_INLINE ga_block *ga_map_find(uintptr_t address) {
     ga_zone *zone = ga_zone_of(address);
     if (GA_UNLIKELY(!zone))

@@ -22,8 +22,8 @@ static void count_fence(ga_lane *lane, gpualloc_stream stream) {
 void ga_pay_fence(ga_lane *lane, gpualloc_stream stream, ga_id verified_key) {
     ga_order order = {stream, verified_key};
     if ((!order.key && ga_order_query(stream, &order.key)) || order.key != GA_PEEK(lane->key)) {
-        /* The next free takes the long way, and puts the lane on probation again if it is still the stream's.
-         */
+        /* The next free takes the long way, and puts the lane on probation again if it is still
+         * the stream's. */
         GA_POKE(lane->trusted, NULL);
         lane->on_probation = true;
     } else if (!ga_lane_fence(lane, &order)) {

@@ -2,8 +2,8 @@
  *
  *   idle lane     nothing queued uses it: anyone may take it
  *   stream lane   freed on one stream: that stream may take it at once, and others after its fence
- *   capture lane  freed on one stream of a capture: that stream may take it, and others once the graph is
- * gone plain lane    freed with no stream: no one may take it until a device-wide fence has passed
+ *   capture lane  freed on one stream of a capture: that stream may take it, and others after the graph
+ *   plain lane    freed with no stream: no one may take it until a device-wide fence has passed
  *
  * Time in a lane is counted in epochs. A freed block is stamped with the current one, and recording a fence
  * ends it. Unless noted, functions here need the lane's lock. */
@@ -15,8 +15,8 @@
 #include "pool/timeline.h"
 
 /* Small blocks are kept whole, on a shelf for each size, which spares them the split, the merge and the map.
- * They would keep large ranges from merging, so a large free clears the shelves and closes them for a while.
- */
+ * They would keep large ranges from merging, so a large free clears the shelves and closes them for
+ * a while. */
 #define GA_SHELF_LIMIT (64 * GA_KIB)
 enum { GA_UNREST = 256 };
 
@@ -169,8 +169,8 @@ GA_INLINE void ga_lane_put(ga_lane *lane, ga_block *block, uint64_t epoch) {
     }
 }
 
-/* Has a held block, which is out of the map, wait for the next fence; and first for its graph, if it has one.
- */
+/* Has a held block, which is out of the map, wait for the next fence; and first for its graph, if it
+ * has one. */
 void ga_lane_set_aside(ga_lane *lane, ga_block *block);
 
 /* Moves every range of an epoch before `epoch` from the shelves and the heap to the waiting pile. */

@@ -97,8 +97,8 @@ gpualloc_status ga_standing_pool(gpualloc_pool **pool, ga_role role, gpualloc_ki
 void ga_pools_add(gpualloc_pool *pool);
 void ga_pools_remove(gpualloc_pool *pool);
 
-/* The pool after `pool`, or the first after null. It cannot be destroyed until the next call moves past it.
- */
+/* The pool after `pool`, or the first after null. It cannot be destroyed until the next call moves
+ * past it. */
 gpualloc_pool *ga_pools_next(gpualloc_pool *pool);
 
 /* Has the pool destroyed as soon as it has no live block and that takes no waiting. */

@@ -64,6 +64,6 @@ gpualloc_status ga_slabs_share(gpualloc_pool *pool, int peer);
 gpualloc_status ga_slabs_register(gpualloc_pool *pool);
 void ga_slabs_after_reset(gpualloc_pool *pool);
 
-/* Gives the doomed slabs back. The driver makes that wait for the device, so it takes the pool's lock itself.
- */
+/* Gives the doomed slabs back. The driver makes that wait for the device, so it takes the pool's
+ * lock itself. */
 gpualloc_status ga_slabs_bury(gpualloc_pool *pool);

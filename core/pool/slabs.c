@@ -37,8 +37,8 @@ static gpualloc_status allocate_host(const gpualloc_pool *pool, ga_region *slab,
     madvise(memory, slab->size, MADV_HUGEPAGE);
     if (pool->kind == GPUALLOC_HOST)
         return GPUALLOC_OK;
-    /* A child could not use it, and fork would copy it all. The driver would fault the pages in one by one.
-     */
+    /* A child could not use it, and fork would copy it all. The driver would fault the pages in one
+     * by one. */
     madvise(memory, slab->size, MADV_DONTFORK);
     ga_crew_run(touch, slab, ga_pieces(slab->size, TOUCH_SHARE));
     return register_slab(pool, slab);
@@ -144,8 +144,8 @@ static gpualloc_status give_back(const gpualloc_pool *pool, ga_region *slab) {
 gpualloc_status ga_slabs_bury(gpualloc_pool *pool) {
     gpualloc_status status = GPUALLOC_OK;
     pthread_mutex_lock(&pool->lock);
-    /* Those that another thread is giving back still count as held, and would make this one fail for nothing.
-     */
+    /* Those that another thread is giving back still count as held, and would make this one fail
+     * for nothing. */
     while (pool->burying)
         pthread_cond_wait(&pool->buried, &pool->lock);
     for (ga_region *slab; !status && (slab = pool->doomed);) {

@@ -9,8 +9,8 @@ enum { GA_TIMELINE_DEPTH = 8 };
 typedef struct ga_timeline {
     unsigned oldest, count;
     uint64_t first_epoch[GA_TIMELINE_DEPTH];
-    ga_event
-        events[GA_TIMELINE_DEPTH]; /* made on first use and kept, so one may be waited for with no lock */
+    /* Made on first use and kept, so one may be waited for with no lock. */
+    ga_event events[GA_TIMELINE_DEPTH];
 } ga_timeline;
 
 /* Records on the stream, or, where that is null, across the whole device. */

@@ -1,5 +1,5 @@
-/* The shadow model's picture of a program: its streams, pools, blocks and graphs, and the work it has queued.
- */
+/* The shadow model's picture of a program: its streams, pools, blocks and graphs, and the work it
+ * has queued. */
 #pragma once
 
 #include "backend/sim/sim.h"

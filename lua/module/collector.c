@@ -1,8 +1,8 @@
 /* Making Lua's collector see memory that is not Lua's.
  *
  * A step is cheap, and in generational mode frees every buffer that died young. Only a full collection frees
- * the rest, at a cost that follows the Lua heap, so the garbage allowed between two of those follows it too.
- */
+ * the rest, at a cost that follows the Lua heap, so the garbage allowed between two of those follows
+ * it too. */
 #include "binding.h"
 
 #define STEP_EVERY ((size_t)32 << 20)

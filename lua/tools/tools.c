@@ -1,6 +1,6 @@
 /* require("gpualloc_tools"): what the stress and replay commands need from C, and embedded states must not
- * get.
- */
+
+ * * get. */
 #include "tools.h"
 
 #include <gpualloc.h>

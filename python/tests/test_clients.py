@@ -102,6 +102,18 @@ class Torch(Case):
         """
         self.passes(code, GPUALLOC_LIMIT="1GiB")
 
+    def test_what_cannot_work_raises(self):
+        code = """
+            import gpualloc, torch, unittest
+            gpualloc.use_in_torch()
+            shared = torch.ones(8, device="cuda")
+            shared.record_stream(torch.cuda.Stream())
+            with unittest.TestCase().assertRaises(RuntimeError), torch.cuda.graph(torch.cuda.CUDAGraph()):
+                result = shared + 1
+                del shared
+        """
+        self.passes(code)
+
     def test_a_late_switch_is_refused(self):
         code = """
             import gpualloc, torch, unittest

@@ -1,5 +1,5 @@
-/* Threads that pass blocks to each other, across streams, in a pool small enough to keep them under pressure.
- */
+/* Threads that pass blocks to each other, across streams, in a pool small enough to keep them
+ * under pressure. */
 #include "suite.h"
 
 #include "base/noise.h"

@@ -26,8 +26,8 @@ SAME(GA_CONTEXT_DESTROYED, CUDA_ERROR_CONTEXT_IS_DESTROYED);
 SAME(GA_CAPTURE_RELAXED, CU_STREAM_CAPTURE_MODE_RELAXED);
 SAME(0, CU_STREAM_CAPTURE_STATUS_NONE);
 
-/* Each entry point is asked for at the version of its typedef, so a newer driver cannot change its signature.
- */
+/* Each entry point is asked for at the version of its typedef, so a newer driver cannot change
+ * its signature. */
 /* clang-format off */
 #define ENTRY_POINTS(X)                                                                                      \
     X(Init, 2000) X(GetErrorString, 6000)                                                                    \
@@ -345,8 +345,8 @@ static ga_result fill(void *dst, uint8_t byte, size_t size, gpualloc_stream stre
 
 /* ---- Kernels ---- */
 
-/* kernels.cu, compiled for every architecture. As a library it belongs to no context, so it survives a reset.
- */
+/* kernels.cu, compiled for every architecture. As a library it belongs to no context, so it survives
+ * a reset. */
 __asm__(".pushsection .rodata\n.balign 16\nga_fatbin: .incbin \"" GA_FATBIN "\"\n.popsection");
 extern const char ga_fatbin[] __attribute__((visibility("hidden")));
 

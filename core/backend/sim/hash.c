@@ -11,8 +11,8 @@ typedef struct arguments {
     size_t count;
 } arguments;
 
-/* The block is fetched with the one before it, into which the last stripe may reach, and keeps its alignment.
- */
+/* The block is fetched with the one before it, into which the last stripe may reach, and keeps
+ * its alignment. */
 static ga_xxh3_lanes sum_block(const uint8_t *start, size_t size, size_t block, const ga_xxh3_key *key) {
     alignas(ga_xxh3_pair) uint8_t room[2 * GA_XXH3_BLOCK + sizeof(ga_xxh3_pair)];
     uint8_t *local = room + (uintptr_t)start % sizeof(ga_xxh3_pair);

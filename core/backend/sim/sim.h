@@ -33,8 +33,8 @@ gpualloc_stream ga_sim_create_blocking_stream(void);
 /* Holds the stream until `*open`. With null, it holds until someone waits for the stream. */
 void ga_sim_gate(gpualloc_stream stream, const atomic_bool *open);
 
-/* Queues a kernel. It may call ga_sim_load and ga_sim_store, which act as the stream's device, and no more.
- */
+/* Queues a kernel. It may call ga_sim_load and ga_sim_store, which act as the stream's device, and
+ * no more. */
 void ga_sim_launch(gpualloc_stream stream, ga_callback kernel, void *argument);
 void ga_sim_load(void *out, const void *address, size_t size);
 void ga_sim_store(void *address, const void *in, size_t size);
