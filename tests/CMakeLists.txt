@@ -39,8 +39,10 @@ add_suite(sim GROUPS ${contract} checker counts failures model SOURCES c/rig_sim
 target_include_directories(test_sim PRIVATE ../fuzz)
 if(CMAKE_CUDA_COMPILER)
     add_suite(cuda GROUPS ${contract} SOURCES c/rig_cuda.cu)
-    add_test_on(cuda c.sanitizer bash ${CMAKE_CURRENT_SOURCE_DIR}/sanitize.sh ${CUDAToolkit_BIN_DIR}/compute-sanitizer
-                $<TARGET_FILE:test_cuda>)
+    foreach(group ${contract})
+        add_test_on(cuda sanitized.${group} bash ${CMAKE_CURRENT_SOURCE_DIR}/sanitize.sh
+                    ${CUDAToolkit_BIN_DIR}/compute-sanitizer $<TARGET_FILE:test_cuda> ${group})
+    endforeach()
 else()
     add_test_on(cuda no_toolkit sh -c "exit 77")
 endif()

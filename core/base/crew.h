@@ -16,4 +16,5 @@ typedef void (*ga_job)(void *argument, size_t share);
 void ga_crew_run(ga_job job, void *argument, size_t shares);
 
 /* memcpy, shared out. */
-void ga_crew_copy(void *dst, const void *src, size_t size);
+/* Bypass the cache where the destination is part of something too large to stay in it. */
+void ga_crew_copy(void *dst, const void *src, size_t size, bool bypasses_cache);

@@ -3,6 +3,7 @@
 
 /* Below this, waking the helpers costs more than the driver's own staging. */
 #define WORTH_SHARING (2 * GA_MIB)
+#define BEYOND_CACHE (32 * GA_MIB)
 #define SMALLEST_PIECE GA_MIB
 #define LARGEST_PIECE (8 * GA_MIB)
 
@@ -16,7 +17,7 @@ static size_t distance(const char *a, const char *b) {
 
 static void move_on_host(ga_span dst, ga_span src) {
     if (dst.size >= WORTH_SHARING && distance(dst.start, src.start) >= dst.size)
-        ga_crew_copy(dst.start, src.start, dst.size);
+        ga_crew_copy(dst.start, src.start, dst.size, dst.size >= BEYOND_CACHE);
     else
         memmove(dst.start, src.start, dst.size);
 }
@@ -30,7 +31,7 @@ typedef struct ends {
 
 static gpualloc_status send_up(ga_relay *relay, size_t offset, size_t size, char *slot) {
     const ends *job = relay->job;
-    ga_crew_copy(slot, job->src + offset, size);
+    ga_crew_copy(slot, job->src + offset, size, false);
     return ga_queue_copy(relay->queue, job->dst + offset, slot, size);
 }
 
@@ -41,7 +42,7 @@ static gpualloc_status send_down(ga_relay *relay, size_t offset, size_t size, ch
 
 static void receive_down(ga_relay *relay, size_t offset, size_t size, const char *slot) {
     const ends *job = relay->job;
-    ga_crew_copy(job->dst + offset, slot, size);
+    ga_crew_copy(job->dst + offset, slot, size, relay->total >= BEYOND_CACHE);
 }
 
 static gpualloc_status stage(const ga_queue *queue, ga_span dst, ga_span src) {

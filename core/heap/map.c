@@ -63,7 +63,8 @@ ga_block *ga_map_nearest(uintptr_t address, unsigned tier) {
     size_t slots = tier == GA_TIERS - 1 ? SIZE_MAX : (1 << GA_TIER_STEP) + 1;
     ga_zone *zone;
     for (uintptr_t at = ga_round_down(address, step); slots-- && (zone = ga_zone_of(at)); at -= step) {
-        ga_block *block = atomic_load_explicit(ga_zone_slot(zone, at, tier), memory_order_acquire);
+        uintptr_t entry = atomic_load_explicit(ga_zone_slot(zone, at, tier), memory_order_acquire);
+        ga_block *block = (ga_block *)ga_round_down(entry, alignof(ga_block));
         uintptr_t start = block ? ga_start(block) : 0;
         if (start - at < step && start <= address)
             return block;

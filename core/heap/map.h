@@ -18,7 +18,13 @@ enum { GA_ADDRESS_BITS = 48, GA_ZONE_BITS = 32, GA_TIERS = 4, GA_TIER_STEP = 6, 
 #define GA_TIER_SHIFT(tier) (GA_GRAIN_BITS + GA_TIER_STEP * (tier))
 #define GA_TIER_SLOTS(tier) ((size_t)1 << (GA_ZONE_BITS - GA_TIER_SHIFT(tier)))
 
-typedef _Atomic(ga_block *) ga_slot;
+/* A record's address, plus six bits of its block's. They spare a look-up the cache miss on a neighbour's
+ * record. */
+typedef _Atomic uintptr_t ga_slot;
+
+GA_INLINE uintptr_t ga_slot_mark(uintptr_t address) {
+    return (address >> GA_TIER_SHIFT(0) ^ address >> GA_TIER_SHIFT(1)) % alignof(ga_block);
+}
 
 /* The tables for 4 GiB of addresses. */
 typedef struct ga_zone {
@@ -47,16 +53,18 @@ GA_INLINE ga_slot *ga_map_slot(const ga_block *block) {
 
 /* A block keeps its size while it is in the map. */
 GA_INLINE void ga_map_insert(ga_block *block) {
-    atomic_store_explicit(ga_map_slot(block), block, memory_order_release);
+    atomic_store_explicit(ga_map_slot(block), (uintptr_t)block + ga_slot_mark(ga_start(block)),
+                          memory_order_release);
 }
 
 GA_INLINE void ga_map_erase(ga_block *block) {
-    atomic_store_explicit(ga_map_slot(block), NULL, memory_order_relaxed);
+    atomic_store_explicit(ga_map_slot(block), 0, memory_order_relaxed);
 }
 
 GA_INLINE ga_block *ga_zone_probe(ga_zone *zone, uintptr_t address, unsigned tier) {
-    ga_block *block = atomic_load_explicit(ga_zone_slot(zone, address, tier), memory_order_acquire);
-    return block && ga_start(block) == address ? block : NULL;
+    uintptr_t entry = atomic_load_explicit(ga_zone_slot(zone, address, tier), memory_order_acquire);
+    ga_block *block = (ga_block *)(entry - ga_slot_mark(address));
+    return entry && (uintptr_t)block % alignof(ga_block) == 0 && ga_start(block) == address ? block : NULL;
 }
 
 /* The block that starts at `address`. The sparsest tier comes last, as it is the likeliest to miss
@@ -69,6 +77,13 @@ GA_INLINE ga_block *ga_map_find(uintptr_t address) {
     block = block ? block : ga_zone_probe(zone, address, 1);
     block = block ? block : ga_zone_probe(zone, address, 3);
     return block ? block : ga_zone_probe(zone, address, 0);
+}
+
+/* With many small blocks, a look-up is all cache misses. This starts them early. */
+GA_INLINE void ga_map_prefetch(uintptr_t address) {
+    ga_zone *zone = ga_zone_of(address);
+    for (unsigned tier = 0; zone && tier < 2; tier++)
+        __builtin_prefetch((const void *)ga_zone_slot(zone, address, tier));
 }
 
 /* The only block of that tier that can hold `address`, if any. It may end before it. */

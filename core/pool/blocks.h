@@ -50,6 +50,7 @@ void ga_pay_fence(ga_lane *lane, gpualloc_stream stream, ga_id verified_key);
 GA_INLINE gpualloc_status ga_free_async(void *ptr, gpualloc_stream stream) {
     ga_id key = 0;
     unsigned capturing = 0;
+    ga_map_prefetch((uintptr_t)ptr);
     ga_result result = ga_stream_is_implicit(stream) ? ga_order_query(stream, &key)
                                                      : ga_driver.stream_capturing(stream, &capturing);
     ga_block *block = ga_map_find((uintptr_t)ptr);

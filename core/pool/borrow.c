@@ -96,7 +96,9 @@ static gpualloc_status find_range(ga_lane *lane, const ga_want *want, ga_block *
                                   ga_block **range) {
     ga_lane *idle = lane->pool->idle;
     ga_heap *own = &lane->heap, *spare = &idle->heap;
-    ga_lane_unshelve(lane);
+    /* Clearing a busy lane's shelves takes long, and they soon fill again. */
+    if (want->size > GA_SHELF_LIMIT || own == spare || spare->bytes < LARGEST_ADVANCE || patience == SIZE_MAX)
+        ga_lane_unshelve(lane);
     ga_lane_unshelve(idle);
     ga_lane_recall(lane);
     ga_block *member = fresh ? ga_heap_give(spare, fresh, 0) : NULL;

@@ -52,7 +52,8 @@ TEST(the_checker_sees_each_kind_of_damage) {
     DAMAGE(shelved->owner, 8, "not marked held");
     DAMAGE(waiting->owner, 8, "not marked held");
     DAMAGE(plain->parked.top, (uintptr_t)live, "not marked held");
-    DAMAGE(*ga_map_slot(waiting), (uintptr_t)waiting, "address map disagrees");
+    DAMAGE(*ga_map_slot(waiting), (uintptr_t)waiting + ga_slot_mark(ga_start(waiting)),
+           "address map disagrees");
     DAMAGE(idle->shelved_bytes, 1, "set aside are wrong");
     DAMAGE(plain->waiting.bytes, 1, "set aside are wrong");
     DAMAGE(plain->parked.bytes, 1, "set aside are wrong");
@@ -60,7 +61,7 @@ TEST(the_checker_sees_each_kind_of_damage) {
     DAMAGE(pool->regions->pages[0].mapped, -1, "unmapped page");
     DAMAGE(ga_zone_of(ga_start(live))->covered[(uint32_t)ga_start(live) / GA_UNIT], -1,
            "outside the address map");
-    DAMAGE(*ga_map_slot(live), -(uintptr_t)live, "cannot be found");
+    DAMAGE(*ga_map_slot(live), 1, "cannot be found");
     DAMAGE(idle->pool, 64, "cannot be found");
     DAMAGE(live->align_log2, 20, "misaligned");
     DAMAGE(live->address, 256, "gap or an overlap");

@@ -25,7 +25,7 @@ static void assert_copies(size_t size, gpualloc_stream *stream) {
 
 TEST(copies_go_between_any_two_kinds) {
     gpualloc_stream stream = new_stream();
-    const size_t sizes[] = {1, 4097, 2 * GA_MIB, 9 * GA_MIB + 13};
+    const size_t sizes[] = {1, 4097, 2 * GA_MIB, 33 * GA_MIB + 13};
     for (size_t i = 0; i < GA_COUNT(sizes); i++) {
         assert_copies(sizes[i], NULL);
         assert_copies(sizes[i], &stream);
