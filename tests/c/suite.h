@@ -34,7 +34,8 @@ void expect_status(gpualloc_status expected, gpualloc_status found, const char *
 
 bool simulated(void);
 
-/* It stops a stray write at once, and makes a fill, or the end of a stream, wait for a stalled kernel. */
+/* It stops a stray write at once, and makes a fill, or the end of a stream, wait for a stalled kernel. In a
+ * child that it does not follow, NVTX waits for it for ever. */
 void skip_under_compute_sanitizer(void);
 
 /* Shuts the library down, so that the test can configure it; and starts it again. */

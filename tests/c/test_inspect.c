@@ -122,6 +122,7 @@ CHILD(leaks) {
 }
 
 TEST(guards_report_leaks_at_exit) {
+    skip_under_compute_sanitizer();
     int status;
     const char *report = complaints_of("leaks", &status);
     assert_int_equal(status, 0);

@@ -123,7 +123,11 @@ static void context_pop(void) {
     cu.CtxPopCurrent(&popped);
 }
 
+/* A new thread has no context. Finding that out from a failed call would show as an error in sanitizers. */
 static ga_result current_id(ga_id *id) {
+    static _Thread_local CUcontext seen;
+    if (GA_UNLIKELY(!seen) && !cu.CtxGetCurrent(&seen) && !seen)
+        return GA_NO_CONTEXT;
     return CU(CtxGetId(NULL, id));
 }
 
