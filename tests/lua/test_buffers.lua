@@ -138,19 +138,19 @@ function tests.test_a_clone_is_deep_and_alike()
 end
 
 function tests.test_a_finaliser_that_frees_in_mid_call_causes_only_an_error()
-  local errors = 0
-  for _ = 1, 300 do
-    local buffer = gpu.zeros(1 << 16)
+  for size = 1100, 1400 do
+    local buffer = gpu.zeros(size)
     setmetatable({}, {
       __gc = function()
         buffer:free()
       end,
     })
-    local read, bytes = pcall(buffer.read, buffer)
-    errors = errors + (read and 0 or 1)
-    assert(read and not bytes:find("[^\0]") or bytes:find("freed"))
+    -- Only the reads allocate, so the finaliser runs inside one of them.
+    repeat
+      local read, bytes = pcall(buffer.read, buffer)
+      assert(read and not bytes:find("[^\0]") or bytes:find("freed"))
+    until not read
   end
-  assert(errors > 0)
 end
 
 function tests.test_init_agrees_or_raises()

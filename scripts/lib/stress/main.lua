@@ -75,7 +75,7 @@ local function repeating_command(options, result)
     { "device", options.device },
     { "inject", options.inject },
   }
-  local words = { rawget(arg, "command") or "lua5.4 " .. text.quote(arg[0]) } -- an installed copy has a name
+  local words = { rawget(arg, "command") or ("lua5.4 " .. text.quote(arg[0])) } -- an installed copy has a name
   for _, pair in ipairs(values) do
     words[#words + 1] = pair[2] and ("--%s %s"):format(pair[1], text.quote(tostring(pair[2])))
   end
