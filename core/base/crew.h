@@ -4,7 +4,7 @@
 
 #include "base/base.h"
 
-enum { GA_CREW_DEFAULT = 11, GA_CREW_LIMIT = 64 };
+enum { GA_CREW_DEFAULT = 7, GA_CREW_LIMIT = 64 };
 
 /* The most helpers there may be. Set it before the first job. */
 extern size_t ga_crew_cap;

@@ -173,17 +173,25 @@ bool ga_guard_flush(const gpualloc_pool *pool) {
     return any;
 }
 
-/* A capture's fills would run only when the graph does, so its blocks have nothing to check. */
+static gpualloc_status paint_fresh(const guarded *block, const ga_order *order) {
+    GA_TRY(paint(span_in(block, block->start, block->end), RED, order));
+    GA_TRY(paint(span_in(block, block->ptr, block->ptr + block->size), FRESH, order));
+    return ga_mark_painted(block->ptr);
+}
+
+/* A capture's fills would run only when the graph does, so its blocks have nothing to check. A fill that
+ * fails may still be queued, so the block is then taken apart again, for the caller to free. */
 static gpualloc_status fit_out(void **ptr, size_t front, const ga_order *order) {
     guarded block;
     GA_TRY(ga_add_margin(ptr, front));
     GA_TRY(find(*ptr, &block));
     block.exposed = RETURNED;
     expose(&block, ALL);
-    bool painted = !ga_is_captured(order) && !paint(span_in(&block, block.start, block.end), RED, order) &&
-                   !paint(span_in(&block, block.ptr, block.ptr + block.size), FRESH, order);
-    expose(&block, USERS);
-    return painted ? ga_mark_painted(*ptr) : GPUALLOC_OK;
+    gpualloc_status status = ga_is_captured(order) ? GPUALLOC_OK : paint_fresh(&block, order);
+    expose(&block, status ? RETURNED : USERS);
+    if (status && !ga_remove_margin(*ptr))
+        *ptr = block.start;
+    return status;
 }
 
 gpualloc_status ga_guard_alloc(gpualloc_pool *pool, const ga_order *order, const ga_want *want, void **ptr) {
