@@ -15,8 +15,8 @@
 #include "pool/timeline.h"
 
 /* Small blocks are kept whole, on a shelf for each size, which spares them the split, the merge and the map.
- * They would keep large ranges from merging, so a large free clears the shelves and closes them for
- * a while. */
+ * They would keep large ranges from merging, so a free that is large for its lane clears the shelves and
+ * closes them for a while. */
 #define GA_SHELF_LIMIT (64 * GA_KIB)
 enum { GA_UNREST = 256 };
 
@@ -151,7 +151,7 @@ void ga_lane_recall(ga_lane *lane);
 /* The warm free, of a held block that is in the map. In the idle lane the epoch is 0. */
 GA_INLINE void ga_lane_put(ga_lane *lane, ga_block *block, uint64_t epoch) {
     size_t size = block->size;
-    if (size >= GA_LARGE) {
+    if (size >= ga_max(GA_LARGE, lane->live_capacity / 32)) {
         lane->unrest = GA_UNREST;
         if (lane->shelved_bytes)
             ga_lane_unshelve(lane);
