@@ -235,6 +235,19 @@ static bool poison(const guarded *block, const ga_order *order) {
            !(order && ga_catch_up(order, block->pool->device));
 }
 
+/* The block has no margin now. Only a graph's own free keeps it for that graph, so where that fails the block
+ * stays the user's. */
+static gpualloc_status give_back(guarded *block, ga_free_mode mode, const ga_order *order) {
+    expose(block, RETURNED);
+    gpualloc_status status = order ? ga_free_on_any_stream(block->start, order->handle)
+                                   : ga_free(block->start, mode == GA_FREE_IDLE ? GA_FREE_DEFERRED : mode);
+    if (!status || !ga_is_captured(order))
+        return status ? ga_free(block->start, GA_FREE_DEFERRED) : GPUALLOC_OK;
+    if (!ga_add_margin(&(void *){block->start}, block->margin.width))
+        expose(block, USERS);
+    return status;
+}
+
 /* Only a block that is known to be `idle` can be examined. */
 static gpualloc_status dismantle(void *ptr, bool idle, ga_free_mode mode, const ga_order *order) {
     guarded block;
@@ -246,10 +259,7 @@ static gpualloc_status dismantle(void *ptr, bool idle, ga_free_mode mode, const 
         (size_t)(block.end - block.start) <= QUARANTINE_BYTES && poison(&block, order)) {
         damaged |= admit(&block) == GPUALLOC_CORRUPTED;
     } else {
-        expose(&block, RETURNED);
-        if (order ? ga_free_on_any_stream(block.start, order->handle)
-                  : ga_free(block.start, mode == GA_FREE_IDLE ? GA_FREE_DEFERRED : mode))
-            ga_free(block.start, GA_FREE_DEFERRED);
+        GA_TRY(give_back(&block, mode, order));
     }
     return damaged ? GPUALLOC_CORRUPTED : GPUALLOC_OK;
 }

@@ -18,7 +18,8 @@ gpualloc_status ga_add_margin(void **ptr, size_t width) {
     ga_block *front;
     ga_lane *home;
     GA_TRY(ga_lock_block(*ptr, false, &front, &home));
-    bool ready = ga_heap_prepare(&home->heap);
+    bool ready =
+        home->heap.spares.count || ga_heap_prepare(&home->heap); /* a removal leaves the one needed */
     if (ready) {
         size_t asked = front->size - front->slack;
         ga_map_erase(front);
