@@ -49,6 +49,7 @@ if(GPUALLOC_RMM)
     target_include_directories(rmm_wheel INTERFACE ${GPUALLOC_RMM}/librmm/include ${GPUALLOC_RMM}/rapids_logger/include)
     target_link_libraries(rmm_wheel INTERFACE ${GPUALLOC_RMM}/librmm/lib64/librmm.so
                                               ${GPUALLOC_RMM}/rapids_logger/lib64/librapids_logger.so)
+    target_link_options(rmm_wheel INTERFACE LINKER:--no-as-needed) # librmm cannot find its logger by itself
     target_compile_definitions(rmm_wheel INTERFACE WITH_RMM LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE)
 endif()
 file(GLOB model_sources CONFIGURE_DEPENDS fuzz/model/*.c)
