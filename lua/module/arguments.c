@@ -18,14 +18,18 @@ int gal_push_failure(lua_State *L, gal_outcome outcome) {
     return 3;
 }
 
+void gal_set_integer(lua_State *L, const char *name, uint64_t value) {
+    lua_pushinteger(L, (lua_Integer)value);
+    lua_setfield(L, -2, name);
+}
+
 /* The message is copied first, before a finaliser can run and overwrite it. */
 void gal_raise(lua_State *L, const char *message) {
     luaL_error(L, "%s", lua_pushstring(L, message));
     __builtin_unreachable();
 }
 
-/* Null unless the value is a string with no zero byte. */
-static const char *to_text(lua_State *L, int index) {
+const char *gal_to_text(lua_State *L, int index) {
     size_t length;
     const char *text = lua_type(L, index) == LUA_TSTRING ? lua_tolstring(L, index, &length) : NULL;
     return text && strlen(text) == length ? text : NULL;
@@ -46,7 +50,7 @@ static const char *to_size(lua_State *L, int index, size_t *size) {
         *size = (size_t)value;
         return whole && value >= 0 ? NULL : "not a whole number from 0 to 2^63 - 1";
     }
-    const char *text = to_text(L, index);
+    const char *text = gal_to_text(L, index);
     if (!text)
         return lua_pushfstring(L, "a number or text like \"64MiB\" expected, got %s",
                                luaL_typename(L, index));
@@ -72,7 +76,7 @@ static const char *read_option(lua_State *L, unsigned option, gal_options *optio
     int kind;
     switch (option) {
     case GAL_KIND:
-        kind = index_in(gal_kind_names, to_text(L, -1));
+        kind = index_in(gal_kind_names, gal_to_text(L, -1));
         options->kind = (gpualloc_kind)kind;
         return kind < 0 ? "not \"device\", \"pinned\" or \"host\"" : NULL;
     case GAL_ALIGN:
@@ -102,7 +106,7 @@ gal_options gal_check_options(lua_State *L, int arg, unsigned allowed) {
         return options;
     luaL_checktype(L, arg, LUA_TTABLE);
     for (lua_pushnil(L); lua_next(L, arg);) {
-        int key = lua_absindex(L, -2), known = index_in(option_names, to_text(L, key));
+        int key = lua_absindex(L, -2), known = index_in(option_names, gal_to_text(L, key));
         unsigned option = known < 0 ? 0 : allowed & 1U << known;
         luaL_argcheck(L, option, arg, lua_pushfstring(L, "unknown option '%s'", luaL_tolstring(L, -2, NULL)));
         const char *problem = read_option(L, option, &options);

@@ -88,6 +88,12 @@ static inline void gal_insist(lua_State *L, gal_outcome outcome) {
 
 #define GAL_INSIST(L, call) gal_insist(L, gal_outcome_of(call))
 
+/* Sets a field of the table on top of the stack. */
+void gal_set_integer(lua_State *L, const char *name, uint64_t value);
+
+/* Null unless the value is a string with no zero byte. */
+const char *gal_to_text(lua_State *L, int index);
+
 size_t gal_check_size(lua_State *L, int arg);
 size_t gal_opt_size(lua_State *L, int arg, size_t otherwise);
 

@@ -2,7 +2,6 @@
 #include "binding.h"
 
 #include <limits.h>
-#include <string.h>
 
 /* The setting on top of the stack, as the library reads it. */
 static gpualloc_status configure(lua_State *L, const char *name) {
@@ -15,22 +14,19 @@ static gpualloc_status configure(lua_State *L, const char *name) {
                                                            : lua_tostring(L, -1));
 }
 
-static bool is_text(lua_State *L, int index) {
-    return lua_type(L, index) == LUA_TSTRING && strlen(lua_tostring(L, index)) == lua_rawlen(L, index);
-}
-
 /* Where one setting is refused, those before it are withdrawn. */
 static void apply_settings(lua_State *L) {
     for (lua_pushnil(L); lua_next(L, 1); lua_pop(L, 1))
-        luaL_argcheck(
-            L, is_text(L, -2) && (is_text(L, -1) || lua_isboolean(L, -1) || lua_type(L, -1) == LUA_TNUMBER),
-            1, "settings have names, and are text, numbers or booleans");
+        luaL_argcheck(L,
+                      gal_to_text(L, -2) &&
+                          (gal_to_text(L, -1) || lua_isboolean(L, -1) || lua_type(L, -1) == LUA_TNUMBER),
+                      1, "settings have names, and are text, numbers or booleans");
     for (lua_pushnil(L); lua_next(L, 1); lua_pop(L, 1)) {
-        if (!is_text(L, -2) || !configure(L, lua_tostring(L, -2)))
+        if (!gal_to_text(L, -2) || !configure(L, lua_tostring(L, -2)))
             continue;
         const char *problem = lua_pushstring(L, gpualloc_last_error());
         for (lua_pushnil(L); lua_next(L, 1); lua_pop(L, 1))
-            if (is_text(L, -2))
+            if (gal_to_text(L, -2))
                 gpualloc_configure(lua_tostring(L, -2), NULL);
         luaL_argerror(L, 1, problem);
     }
@@ -66,12 +62,10 @@ static int devices(lua_State *L) {
         gpualloc_device_info info;
         GAL_INSIST(L, gpualloc_device_query(device, &info));
         lua_createtable(L, 0, 3);
-        lua_pushinteger(L, info.index);
-        lua_setfield(L, -2, "index");
+        gal_set_integer(L, "index", (uint64_t)info.index);
         lua_pushstring(L, info.name);
         lua_setfield(L, -2, "name");
-        lua_pushinteger(L, (lua_Integer)info.total_bytes);
-        lua_setfield(L, -2, "total_bytes");
+        gal_set_integer(L, "total_bytes", info.total_bytes);
         lua_rawseti(L, -2, device + 1);
     }
     return 1;
@@ -97,7 +91,7 @@ static int noise(lua_State *L) {
 
 static int size(lua_State *L) {
     size_t whole = gal_opt_size(L, 2, 0), bytes = 0;
-    if (whole && is_text(L, 1))
+    if (whole && gal_to_text(L, 1))
         GAL_INSIST(L, gpualloc_parse_size(lua_tostring(L, 1), whole, &bytes));
     else
         bytes = gal_check_size(L, 1);

@@ -48,7 +48,7 @@ static gal_outcome attempt_pool(lua_State *L, void *argument) {
 static size_t check_limit(lua_State *L, int index, size_t whole) {
     size_t limit = 0;
     int integral = 0;
-    if (lua_type(L, index) == LUA_TSTRING && strlen(lua_tostring(L, index)) == lua_rawlen(L, index))
+    if (gal_to_text(L, index))
         GAL_INSIST(L, gpualloc_parse_size(lua_tostring(L, index), whole, &limit));
     else if (lua_tointegerx(L, index, &integral) > 0)
         limit = (size_t)lua_tointeger(L, index);
@@ -83,16 +83,11 @@ int gal_get_default_pool(lua_State *L) {
     return outcome.status ? gal_push_failure(L, outcome) : 1;
 }
 
-static void set_integer(lua_State *L, const char *name, uint64_t value) {
-    lua_pushinteger(L, (lua_Integer)value);
-    lua_setfield(L, -2, name);
-}
-
 static int push_stats(lua_State *L, const gal_pool *pool) {
     gpualloc_stats stats;
     GAL_INSIST(L, gpualloc_pool_stats(pool->handle, &stats));
     lua_createtable(L, 0, 7);
-#define SET(name) set_integer(L, #name, stats.name)
+#define SET(name) gal_set_integer(L, #name, stats.name)
     SET(live_bytes), SET(live_blocks), SET(reserved_bytes), SET(peak_reserved_bytes), SET(limit_bytes);
     SET(allocations), SET(frees);
     return 1;
@@ -173,9 +168,9 @@ static int blocks(lua_State *L) {
     lua_createtable(L, (int)list.count, 0);
     for (size_t i = 0; i < list.count; i++) {
         lua_createtable(L, 0, 4);
-        set_integer(L, "address", (uintptr_t)list.blocks[i].info.base);
-        set_integer(L, "size", list.blocks[i].info.size);
-        set_integer(L, "capacity", list.blocks[i].info.capacity);
+        gal_set_integer(L, "address", (uintptr_t)list.blocks[i].info.base);
+        gal_set_integer(L, "size", list.blocks[i].info.size);
+        gal_set_integer(L, "capacity", list.blocks[i].info.capacity);
         lua_pushstring(L, list.blocks[i].info.tag ? list.blocks[i].tag : NULL);
         lua_setfield(L, -2, "tag");
         lua_rawseti(L, -2, (lua_Integer)i + 1);
