@@ -4,15 +4,9 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <string.h>
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
 
 /* A pipeline's next job comes sooner than a sleeping thread could wake, so helpers linger. */
-enum { LINGERING_YIELDS = 1000, CACHE_LINE = 64 };
-
-#define COPY_SHARE (128 * GA_KIB)
+enum { LINGERING_YIELDS = 1000 };
 
 size_t ga_crew_cap;
 
@@ -90,38 +84,4 @@ void ga_crew_run(ga_job job, void *argument, size_t shares) {
         if (!work())
             sched_yield();
     crew.hired = false;
-}
-
-typedef struct copy {
-    char *dst;
-    const char *src;
-    size_t size;
-    bool bypasses_cache;
-} copy;
-
-/* An ordinary store first reads the line that it overwrites. memcpy avoids that only in copies far larger
- * than a share. */
-static void *stream_bytes(void *dst, const void *src, size_t size) {
-    size_t done = 0;
-#ifdef __SSE2__
-    done = ga_min(size, -(uintptr_t)dst % CACHE_LINE);
-    memcpy(dst, src, done);
-    for (; size - done >= CACHE_LINE; done += CACHE_LINE)
-        for (size_t part = done; part < done + CACHE_LINE; part += sizeof(__m128i))
-            _mm_stream_si128((__m128i *)((char *)dst + part),
-                             _mm_loadu_si128((const __m128i *)((const char *)src + part)));
-    _mm_sfence();
-#endif
-    return memcpy((char *)dst + done, (const char *)src + done, size - done);
-}
-
-static void copy_share(void *argument, size_t share) {
-    const copy *whole = argument;
-    size_t offset = share * COPY_SHARE;
-    (whole->bypasses_cache ? stream_bytes : memcpy)(whole->dst + offset, whole->src + offset,
-                                                    ga_min(COPY_SHARE, whole->size - offset));
-}
-
-void ga_crew_copy(void *dst, const void *src, size_t size, bool bypasses_cache) {
-    ga_crew_run(copy_share, &(copy){dst, src, size, bypasses_cache}, ga_pieces(size, COPY_SHARE));
 }

@@ -14,7 +14,3 @@ typedef void (*ga_job)(void *argument, size_t share);
 /* Runs every share, in any order, and returns when all are done. The caller works too, and works alone where
  * there are no helpers or another caller has them. */
 void ga_crew_run(ga_job job, void *argument, size_t shares);
-
-/* memcpy, shared out. */
-/* Bypass the cache where the destination is part of something too large to stay in it. */
-void ga_crew_copy(void *dst, const void *src, size_t size, bool bypasses_cache);

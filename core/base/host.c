@@ -5,8 +5,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { CACHE_LINE = 64 };
-
 ga_tripwire ga_host_tripwire;
 _Atomic size_t ga_host_outstanding;
 
@@ -20,7 +18,7 @@ static void *counted(void *memory, size_t size) {
 
 void *ga_host_alloc(size_t size) {
     void *memory =
-        ga_trips(&ga_host_tripwire) ? NULL : aligned_alloc(CACHE_LINE, ga_round_up(size, CACHE_LINE));
+        ga_trips(&ga_host_tripwire) ? NULL : aligned_alloc(GA_CACHE_LINE, ga_round_up(size, GA_CACHE_LINE));
     if (memory)
         memset(memory, 0, size);
     return counted(memory, size);

@@ -1,9 +1,13 @@
 #include "base/crew.h"
-#include "data/queue.h"
+#include "data/bulk.h"
+#include "data/relay.h"
 
 /* Below this, waking the helpers costs more than the driver's own staging. */
 #define WORTH_SHARING (2 * GA_MIB)
 #define BEYOND_CACHE (32 * GA_MIB)
+
+/* The bus runs at half speed on lines that a core still has in its cache. So uploads bypass the cache, and
+ * the slots together are larger than all the helpers' caches, which a download's reads fill. */
 #define SMALLEST_PIECE GA_MIB
 #define LARGEST_PIECE (8 * GA_MIB)
 
@@ -17,7 +21,7 @@ static size_t distance(const char *a, const char *b) {
 
 static void move_on_host(ga_span dst, ga_span src) {
     if (dst.size >= WORTH_SHARING && distance(dst.start, src.start) >= dst.size)
-        ga_crew_copy(dst.start, src.start, dst.size, dst.size >= BEYOND_CACHE);
+        ga_bulk_copy(dst.start, src.start, dst.size, dst.size >= BEYOND_CACHE);
     else
         memmove(dst.start, src.start, dst.size);
 }
@@ -31,7 +35,7 @@ typedef struct ends {
 
 static gpualloc_status send_up(ga_relay *relay, size_t offset, size_t size, char *slot) {
     const ends *job = relay->job;
-    ga_crew_copy(slot, job->src + offset, size, false);
+    ga_bulk_copy(slot, job->src + offset, size, true);
     return ga_queue_copy(relay->queue, job->dst + offset, slot, size);
 }
 
@@ -42,7 +46,7 @@ static gpualloc_status send_down(ga_relay *relay, size_t offset, size_t size, ch
 
 static void receive_down(ga_relay *relay, size_t offset, size_t size, const char *slot) {
     const ends *job = relay->job;
-    ga_crew_copy(job->dst + offset, slot, size, relay->total >= BEYOND_CACHE);
+    ga_bulk_copy(job->dst + offset, slot, size, relay->total >= BEYOND_CACHE);
 }
 
 static gpualloc_status stage(const ga_queue *queue, ga_span dst, ga_span src) {
@@ -53,7 +57,8 @@ static gpualloc_status stage(const ga_queue *queue, ga_span dst, ga_span src) {
     return ga_relay_run(&(ga_relay){
         .queue = queue,
         .total = dst.size,
-        .piece = ga_clamp(ga_round_up(dst.size / 8, SMALLEST_PIECE), SMALLEST_PIECE, LARGEST_PIECE),
+        .piece =
+            ga_clamp(ga_round_up(dst.size / GA_RELAY_SLOTS, SMALLEST_PIECE), SMALLEST_PIECE, LARGEST_PIECE),
         .unit_bytes = 1,
         .send = up ? send_up : send_down,
         .receive = up ? NULL : receive_down,

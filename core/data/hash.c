@@ -1,7 +1,7 @@
 /* XXH3-64. Host memory goes to libxxhash. Device memory is reduced where it is, and only what is left of it
  * comes back: eight lanes for each range, or for each KiB of a range so large that the CPU should do its
  * serial step. */
-#include "data/queue.h"
+#include "data/relay.h"
 
 #define XXH_STATIC_LINKING_ONLY
 #include <xxhash.h>

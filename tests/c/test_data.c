@@ -32,6 +32,17 @@ TEST(copies_go_between_any_two_kinds) {
     }
 }
 
+TEST(a_round_trip_survives_reusing_the_staging_slots) {
+    size_t size = 100 * GA_MIB + 13;
+    char *host = alloc_in(default_pool(GPUALLOC_HOST), size + 1), *device = alloc_in(NULL, size);
+    gpualloc_noise(host, size, 5, 0);
+    OK(gpualloc_copy(device, host, size));
+    OK(gpualloc_copy(host + 1, device, size));
+    assert_noise(host + 1, 5, size);
+    OK(gpualloc_free(host));
+    OK(gpualloc_free(device));
+}
+
 TEST(copies_work_with_helpers_off) {
     restart_with("threads", "0");
     assert_copies(3 * GA_MIB + 1, NULL);

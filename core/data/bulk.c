@@ -1,0 +1,50 @@
+#include "data/bulk.h"
+
+#include "base/crew.h"
+
+#include <string.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+#define SHARE (128 * GA_KIB)
+
+/* The processor prefetches within each page, so reading several at once keeps more lines in flight. */
+enum { STRANDS = 4 };
+
+typedef struct copy {
+    char *dst;
+    const char *src;
+    size_t size;
+    bool bypasses_cache;
+} copy;
+
+/* An ordinary store first reads the line that it overwrites. memcpy avoids that only in copies far larger
+ * than a share. */
+static void *stream_bytes(void *dst, const void *src, size_t size) {
+    size_t done = 0;
+#ifdef __SSE2__
+    size_t head = ga_min(size, -(uintptr_t)dst % GA_CACHE_LINE);
+    size_t strand = ga_round_down((size - head) / STRANDS, GA_CACHE_LINE);
+    done = head + STRANDS * strand;
+    memcpy(dst, src, head);
+    for (size_t step = 0; step < strand; step += GA_CACHE_LINE)
+        for (size_t line = head + step; line < done; line += strand)
+            for (size_t part = 0; part < GA_CACHE_LINE; part += sizeof(__m128i))
+                _mm_stream_si128((__m128i *)((char *)dst + line + part),
+                                 _mm_loadu_si128((const __m128i *)((const char *)src + line + part)));
+    _mm_sfence();
+#endif
+    return memcpy((char *)dst + done, (const char *)src + done, size - done);
+}
+
+static void copy_share(void *argument, size_t share) {
+    const copy *whole = argument;
+    size_t offset = share * SHARE;
+    (whole->bypasses_cache ? stream_bytes : memcpy)(whole->dst + offset, whole->src + offset,
+                                                    ga_min(SHARE, whole->size - offset));
+}
+
+void ga_bulk_copy(void *dst, const void *src, size_t size, bool bypasses_cache) {
+    ga_crew_run(copy_share, &(copy){dst, src, size, bypasses_cache}, ga_pieces(size, SHARE));
+}
