@@ -18,6 +18,13 @@ void ga_unlock_with_idle(ga_lane *lane) {
         ga_release(&lane->lock);
 }
 
+size_t ga_within_reach(ga_lane *lane) {
+    ga_lock_with_idle(lane);
+    size_t bytes = lane->pool->idle->heap.bytes + (lane == lane->pool->idle ? 0 : lane->heap.bytes);
+    ga_unlock_with_idle(lane);
+    return bytes;
+}
+
 ga_block *ga_run_first(const ga_heap *one, const ga_heap *other, ga_block *block) {
     for (ga_block *left; left = GA_PEEK(block->left), ga_heap_has(one, left) || ga_heap_has(other, left);)
         block = left;

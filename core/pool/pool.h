@@ -164,6 +164,7 @@ ga_block *ga_run_last(const ga_heap *one, const ga_heap *other, ga_block *block)
 /* The lane and the idle lane, which may be the same. */
 void ga_lock_with_idle(ga_lane *lane);
 void ga_unlock_with_idle(ga_lane *lane);
+size_t ga_within_reach(ga_lane *lane); /* the bytes in their heaps; it takes their locks */
 
 /* ---- check.c ---- */
 

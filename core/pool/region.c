@@ -21,7 +21,7 @@ void ga_note_device_full(const gpualloc_pool *pool, size_t bytes, ga_growth *gro
 gpualloc_status ga_regions_grow(gpualloc_pool *pool, ga_lane *lane, ga_growth *growth, ga_block **fresh) {
     if (growth->size > pool->limit)
         return GA_FAIL(OUT_OF_MEMORY, "%s is more than the pool may ever hold", ga_pretty(growth->size).text);
-    GA_TRY(pool->page_size ? ga_pages_grow(pool, lane, growth, fresh) : ga_slabs_grow(pool, growth, fresh));
+    GA_TRY((pool->page_size ? ga_pages_grow : ga_slabs_grow)(pool, lane, growth, fresh));
     pool->peak_held = ga_max(pool->peak_held, pool->held);
     return GPUALLOC_OK;
 }

@@ -57,7 +57,7 @@ gpualloc_status ga_pages_share(gpualloc_pool *pool, int peer);
 /* Finishes interrupted roll-backs, and frees reservations that are wholly vacant. */
 gpualloc_status ga_pages_tidy(gpualloc_pool *pool);
 
-gpualloc_status ga_slabs_grow(gpualloc_pool *pool, ga_growth *growth, ga_block **fresh);
+gpualloc_status ga_slabs_grow(gpualloc_pool *pool, ga_lane *lane, ga_growth *growth, ga_block **fresh);
 void ga_slabs_shed(gpualloc_pool *pool, ga_growth *growth);
 void ga_slabs_doom(gpualloc_pool *pool, ga_region *slab);
 gpualloc_status ga_slabs_share(gpualloc_pool *pool, int peer);

@@ -15,6 +15,12 @@ static size_t slab_size(const gpualloc_pool *pool, size_t request) {
     return ga_round_up(request * ga_max(1, generous / request), GA_UNIT);
 }
 
+/* Slabs cannot merge, so requests that keep growing would leave a trail of them, each too small for the next.
+ * Once the trail is as large as the request, a slab gets room to spare, and their sizes double. */
+static size_t size_beyond_trail(ga_lane *lane, size_t request) {
+    return ga_round_up(ga_min(ga_within_reach(lane), 2 * request), GA_UNIT);
+}
+
 static void touch(void *argument, size_t share) {
     const ga_region *slab = argument;
     size_t end = ga_min(slab->size, (share + 1) * TOUCH_SHARE);
@@ -96,8 +102,10 @@ static gpualloc_status add_aligned_slab(gpualloc_pool *pool, size_t size, ga_gro
     return add_slab(pool, size, GA_UNIT, growth, fresh);
 }
 
-gpualloc_status ga_slabs_grow(gpualloc_pool *pool, ga_growth *growth, ga_block **fresh) {
+gpualloc_status ga_slabs_grow(gpualloc_pool *pool, ga_lane *lane, ga_growth *growth, ga_block **fresh) {
     size_t least = ga_round_up(growth->size, GA_UNIT), size = slab_size(pool, growth->size);
+    if (lane)
+        size = ga_max(size, size_beyond_trail(lane, growth->size));
     gpualloc_status status = add_aligned_slab(pool, size, growth, fresh);
     return status == GPUALLOC_OUT_OF_MEMORY && size > least ? add_aligned_slab(pool, least, growth, fresh)
                                                             : status;

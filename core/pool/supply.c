@@ -13,6 +13,9 @@ enum {
 #define BACKLOG_WORTH_POLLING (32 * GA_MIB)
 #define BACKLOG_WORTH_WAITING (4 * GA_GIB)
 
+/* What may lie idle in slabs that are too small, before a plain allocation gives them back. */
+#define OUTGROWN_WORTH_FREEING GA_GIB
+
 typedef struct search {
     gpualloc_pool *pool;
     const ga_order *order;      /* null in a plain call */
@@ -102,6 +105,14 @@ static gpualloc_status catch_up_with_plain_frees(search *job) {
     if (backlog >= BACKLOG_WORTH_WAITING)
         GA_TRY(ga_lane_wait(job->pool->plain));
     return locked(job, harvest);
+}
+
+/* The driver makes this wait for the device, as it would have for each cudaFree or cudaFreeHost. */
+static gpualloc_status free_outgrown_slabs(search *job) {
+    if (job->ptr || job->order || job->pool->page_size ||
+        ga_within_reach(job->pool->idle) < OUTGROWN_WORTH_FREEING)
+        return GPUALLOC_OK;
+    return ga_pool_trim(job->pool, 0, GA_FENCE);
 }
 
 /* ---- Under pressure ---- */
@@ -280,6 +291,7 @@ static gpualloc_status escalate(search *job) {
     if (!job->ptr && !job->order)
         GA_TRY(catch_up_with_plain_frees(job));
     GA_TRY(locked(job, poll_fences));
+    GA_TRY(free_outgrown_slabs(job));
     if (!job->ptr)
         ga_pools_reap(GA_POLL);
     GA_TRY(locked(job, grow));
@@ -331,9 +343,8 @@ gpualloc_status ga_pool_reserve(gpualloc_pool *pool, size_t bytes) {
     if (bytes > pool->held) {
         ga_block *fresh;
         ga_growth growth = {.size = ga_round_up(bytes - pool->held, GA_GRAIN), .align = GA_GRAIN};
-        if (!(status = ga_regions_grow(pool, NULL, &growth, &fresh))) {
+        if (!(status = ga_regions_grow(pool, NULL, &growth, &fresh)))
             ga_restore_idle(pool, fresh);
-        }
     }
     pthread_mutex_unlock(&pool->lock);
     ga_unrelax(mode);

@@ -174,6 +174,29 @@ TEST(pinned_memory_is_not_rounded_up_and_seldom_registered) {
         OK(gpualloc_free_idle(blocks[i]));
 }
 
+static size_t peak_held_for_growing_blocks(gpualloc_kind kind, size_t largest,
+                                           const gpualloc_stream *stream) {
+    gpualloc_pool *pool;
+    OK(gpualloc_pool_create(&pool, &(gpualloc_pool_options){.kind = kind, .ipc = true}));
+    for (size_t size = largest / 32; size <= largest; size += largest / 32) {
+        OK(stream ? gpualloc_free_async(alloc_on(pool, size, *stream), *stream)
+                  : gpualloc_free(alloc_in(pool, size)));
+        rig_synchronize();
+    }
+    size_t peak = stats_of(pool).peak_reserved_bytes;
+    OK(gpualloc_pool_destroy(pool));
+    return peak;
+}
+
+TEST(blocks_that_keep_growing_leave_no_long_trail_of_slabs) {
+    gpualloc_stream stream = new_stream();
+    EACH_KIND (kind) {
+        assert_in_range(peak_held_for_growing_blocks(kind, 64 * GA_MIB, NULL), 0, 4 * 64 * GA_MIB);
+        assert_in_range(peak_held_for_growing_blocks(kind, 64 * GA_MIB, &stream), 0, 4 * 64 * GA_MIB);
+    }
+    assert_int_equal(peak_held_for_growing_blocks(GPUALLOC_DEVICE, 8 * GA_GIB, NULL), 8 * GA_GIB);
+}
+
 TEST(hundreds_of_pools_coexist) {
     void *blocks[300];
     for (size_t i = 0; i < GA_COUNT(blocks); i++)
