@@ -32,6 +32,13 @@ include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET GLOBAL libxxhash>=0.8.1)
+# Where the library has it, this header routes the same calls to the processor's widest vectors.
+include(CheckSymbolExists)
+set(CMAKE_REQUIRED_LIBRARIES PkgConfig::xxhash)
+check_symbol_exists(XXH3_64bits_dispatch xxh_x86dispatch.h GPUALLOC_XXHASH_DISPATCHES)
+unset(CMAKE_REQUIRED_LIBRARIES)
+target_compile_definitions(PkgConfig::xxhash INTERFACE
+                           XXHASH_HEADER="$<IF:$<BOOL:${GPUALLOC_XXHASH_DISPATCHES}>,xxh_x86dispatch.h,xxhash.h>")
 if(GPUALLOC_CUDA)
     find_package(CUDAToolkit 12.5 QUIET)
 endif()

@@ -5,10 +5,7 @@
 
 #include <list>
 
-#include <xxhash.h>
-#if __has_include(<xxh_x86dispatch.h>) && defined(__x86_64__)
-#include <xxh_x86dispatch.h>
-#endif
+#include XXHASH_HEADER
 
 namespace {
 

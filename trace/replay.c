@@ -23,8 +23,7 @@ static void rank_live(const replay *played, uint64_t last_line, replay_ranking *
             rank(ranking, &played->blocks[i]);
 }
 
-/* ---- The picture. Neither the trace's length nor its addresses are known ahead, so each scale
- * doubles. ---- */
+/* ---- The picture: each scale doubles, as neither the length nor the addresses are known ahead ---- */
 
 static void widen_bands(replay *played) {
     played->band_bytes *= 2;

@@ -2,8 +2,6 @@
 #include "api/checks.h"
 #include "inspect/inspect.h"
 
-#include <string.h>
-
 static gpualloc_status check_size(size_t size) {
     if (GA_UNLIKELY(size > GA_SIZE_LIMIT))
         return GA_FAIL(OUT_OF_MEMORY,
@@ -36,16 +34,6 @@ static gpualloc_status choose_pool(const gpualloc_request *request, const ga_ord
     return ga_standing_pool(pool, GA_DEFAULT, request->kind, device);
 }
 
-static gpualloc_status initialise(ga_span block, const gpualloc_request *request, ga_span source,
-                                  const ga_order *order) {
-    if (request->source)
-        return ga_copy_into_new(block, source, order);
-    if (block.kind == GPUALLOC_DEVICE)
-        return ga_fill(block, (ga_pattern){0}, order);
-    memset(block.start, 0, block.size);
-    return GPUALLOC_OK;
-}
-
 static gpualloc_status allocate(void **ptr, const gpualloc_request *request, const gpualloc_stream *stream) {
     GA_REQUIRE(ptr);
     *ptr = NULL;
@@ -73,10 +61,10 @@ static gpualloc_status allocate(void **ptr, const gpualloc_request *request, con
     void *block;
     GA_TRY(choose_pool(request, order, &pool));
     GA_TRY(watched ? ga_inspect_alloc(pool, order, &want, &block) : ga_alloc(pool, order, &want, &block));
-    gpualloc_status status = GPUALLOC_OK;
-    if (initialised)
-        status =
-            initialise(ga_span_of(block, request->size, pool->kind, pool->device), request, source, order);
+    ga_span fresh = ga_span_of(block, request->size, pool->kind, pool->device);
+    gpualloc_status status = request->source ? ga_copy_into_new(fresh, source, order)
+                             : request->zero ? ga_fill_idle(fresh, 0, order)
+                                             : GPUALLOC_OK;
     if (status)
         gpualloc_free_deferred(block);
     else

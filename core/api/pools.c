@@ -14,7 +14,7 @@ gpualloc_status gpualloc_pool_create(gpualloc_pool **pool, const gpualloc_pool_o
                        ga_pretty(options->limit).text, ga_pretty(GA_UNIT).text);
     GA_TRY(ga_ready());
     gpualloc_pool_options resolved = *options;
-    resolved.ipc |= ga_guarding; /* compute-sanitizer tracks blocks only in slabs */
+    resolved.ipc = ga_needs_slabs(options->ipc);
     GA_TRY(ga_device_choose(&resolved.device));
     ga_pools_reap(GA_POLL);
     return ga_pool_create(pool, &resolved);

@@ -38,7 +38,7 @@ static void watch_for_exit(void) {
 
 static void default_options(gpualloc_pool_options *options) {
     options->limit = ga_settings_limit(ga_devices[options->device].facts.total_bytes);
-    options->ipc = ga_set.ipc || ga_guarding;
+    options->ipc = ga_needs_slabs(ga_set.ipc);
 }
 
 static gpualloc_status open_backend(void) {

@@ -31,5 +31,8 @@ typedef struct ga_pattern {
 
 gpualloc_status ga_fill(ga_span dst, ga_pattern pattern, const ga_order *order);
 
+/* For memory that no queued work uses if it is the CPU's, which then need not wait. */
+gpualloc_status ga_fill_idle(ga_span dst, uint8_t byte, const ga_order *order);
+
 /* These spans may be empty. */
 gpualloc_status ga_hash(const ga_span *spans, size_t count, uint64_t seed, uint64_t *hashes);

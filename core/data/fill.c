@@ -17,3 +17,10 @@ gpualloc_status ga_fill(ga_span dst, ga_pattern pattern, const ga_order *order) 
                            : ga_driver.fill(dst.start, (uint8_t)pattern.value, dst.size, queue.stream);
     return ga_queue_close(&queue, ga_checked(result, "fill"));
 }
+
+gpualloc_status ga_fill_idle(ga_span dst, uint8_t byte, const ga_order *order) {
+    if (dst.kind == GPUALLOC_DEVICE)
+        return ga_fill(dst, (ga_pattern){.value = byte}, order);
+    memset(dst.start, byte, dst.size);
+    return GPUALLOC_OK;
+}

@@ -4,10 +4,7 @@
 #include "data/relay.h"
 
 #define XXH_STATIC_LINKING_ONLY
-#include <xxhash.h>
-#if __has_include(<xxh_x86dispatch.h>) && defined(__x86_64__)
-#include <xxh_x86dispatch.h>
-#endif
+#include XXHASH_HEADER
 
 enum { TASKS_AT_ONCE = 8192, BLOCKS_AT_ONCE = 32768, LAST_STRIPE_SECRET = 121, MERGE_SECRET = 11 };
 

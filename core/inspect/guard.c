@@ -82,14 +82,6 @@ static ga_span span_in(const guarded *block, const char *from, const char *to) {
     return ga_span_of(from, (size_t)(to - from), block->pool->kind, block->pool->device);
 }
 
-/* Host memory is idle whenever it is painted. */
-static gpualloc_status paint(ga_span span, uint8_t byte, const ga_order *order) {
-    if (span.kind == GPUALLOC_DEVICE)
-        return ga_fill(span, (ga_pattern){.value = byte}, order);
-    memset(span.start, byte, span.size);
-    return GPUALLOC_OK;
-}
-
 static gpualloc_status examine(const guarded *block, ga_span span, uint8_t byte, const ga_order *order) {
     static uint8_t bytes[256 * GA_KIB];
     for (size_t offset = 0, size; offset < span.size; offset += size) {
@@ -174,8 +166,8 @@ bool ga_guard_flush(const gpualloc_pool *pool) {
 }
 
 static gpualloc_status paint_fresh(const guarded *block, const ga_order *order) {
-    GA_TRY(paint(span_in(block, block->start, block->end), RED, order));
-    GA_TRY(paint(span_in(block, block->ptr, block->ptr + block->size), FRESH, order));
+    GA_TRY(ga_fill_idle(span_in(block, block->start, block->end), RED, order));
+    GA_TRY(ga_fill_idle(span_in(block, block->ptr, block->ptr + block->size), FRESH, order));
     return ga_mark_painted(block->ptr);
 }
 
@@ -231,7 +223,7 @@ static gpualloc_status wait_for_devices(void) {
 }
 
 static bool poison(const guarded *block, const ga_order *order) {
-    return !paint(span_in(block, block->start, block->end), FREED, order) &&
+    return !ga_fill_idle(span_in(block, block->start, block->end), FREED, order) &&
            !(order && ga_catch_up(order, block->pool->device));
 }
 
@@ -265,14 +257,15 @@ static gpualloc_status dismantle(void *ptr, bool idle, ga_free_mode mode, const 
 }
 
 gpualloc_status ga_guard_free(void *ptr, ga_free_mode mode, const ga_order *order) {
-    guarded block;
-    GA_TRY(find(ptr, &block));
+    gpualloc_block_info info;
+    ga_margin margin;
+    GA_TRY(ga_get_margin(ptr, &info, &margin));
     bool idle = mode == GA_FREE_IDLE;
     if (mode == GA_FREE_FENCED && !ga_is_captured(order))
-        idle = !(order && !block.margin.shared ? ga_catch_up(order, block.pool->device) : wait_for_devices());
+        idle = !(order && !margin.shared ? ga_catch_up(order, info.device) : wait_for_devices());
     /* A stream of another device may not be able to reach the block. */
-    int device = block.pool->device;
-    if (idle && order && (ga_device_of_stream(order->handle, &device) || device != block.pool->device))
+    int device;
+    if (idle && order && (ga_device_of_stream(order->handle, &device) || device != info.device))
         order = NULL;
     pthread_mutex_lock(&lock);
     gpualloc_status status = dismantle(ptr, idle, mode, order);

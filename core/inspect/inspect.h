@@ -6,6 +6,11 @@
 /* Set at the start, before other threads call. */
 extern bool ga_guarding;
 
+/* compute-sanitizer tracks blocks only in slabs. */
+static inline bool ga_needs_slabs(bool ipc) {
+    return ipc || ga_guarding;
+}
+
 gpualloc_status ga_inspect_alloc(gpualloc_pool *pool, const ga_order *order, const ga_want *want, void **ptr);
 gpualloc_status ga_inspect_free(void *ptr, ga_free_mode mode, const gpualloc_stream *stream);
 gpualloc_status ga_inspect_resize_in_place(void *ptr, size_t before, size_t size, bool *done);

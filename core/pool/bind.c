@@ -111,3 +111,9 @@ gpualloc_status ga_pool_lock_for(gpualloc_pool *pool, const ga_order *order, ga_
         *ga_route(pool->routes, order->key) = *lane;
     return status;
 }
+
+gpualloc_status ga_capture_lane(gpualloc_pool *pool, const ga_order *order, ga_lane **lane) {
+    GA_TRY(ga_pool_lock_for(pool, order, lane));
+    pthread_mutex_unlock(&pool->lock);
+    return GPUALLOC_OK;
+}

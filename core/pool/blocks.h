@@ -76,10 +76,15 @@ GA_INLINE gpualloc_status ga_free_async(void *ptr, gpualloc_stream stream) {
 /* Has a held block, which is out of the map, wait in the plain lane. */
 void ga_retire(gpualloc_pool *pool, ga_block *block, ga_free_mode mode);
 
+/* Frees an idle block in two steps, between which it is the caller's. */
+gpualloc_status ga_withdraw(const void *ptr, ga_block **block);
+void ga_restore_idle(gpualloc_pool *pool, ga_block *block);
+
 /* ---- live.c ---- */
 
 /* Locks the lane of the live block that starts at `ptr`; or, with `inner`, that holds it. */
 gpualloc_status ga_lock_block(const void *ptr, bool inner, ga_block **block, ga_lane **lane);
+gpualloc_status ga_pool_of(const void *ptr, bool inner, gpualloc_pool **pool);
 
 /* Of a live block whose lane is locked. */
 gpualloc_block_info ga_info_of(const ga_block *block, gpualloc_pool *pool);
@@ -94,6 +99,8 @@ bool ga_describe(const void *ptr, gpualloc_block_info *info);
 gpualloc_status ga_not_a_block(const void *ptr);
 
 gpualloc_status ga_mark_shared(const void *ptr, const ga_order *order);
+
+/* ---- resize.c ---- */
 
 /* Sets `*done` if the block could keep its address. */
 gpualloc_status ga_resize_in_place(void *ptr, size_t size, bool *done);
@@ -118,7 +125,3 @@ void *ga_declaration_at(gpualloc_pool *pool, const void *ptr);
 
 /* The live block then starts where its margin did. */
 gpualloc_status ga_remove_margin(const void *ptr);
-
-/* Frees an idle block in two steps, between which it is the caller's. */
-gpualloc_status ga_withdraw(const void *ptr, ga_block **block);
-void ga_restore_idle(gpualloc_pool *pool, ga_block *block);

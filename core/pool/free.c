@@ -56,13 +56,26 @@ void ga_retire(gpualloc_pool *pool, ga_block *block, ga_free_mode mode) {
         ga_sweep(pool);
 }
 
-static gpualloc_status take_back(void *ptr, ga_block **block, gpualloc_pool **pool) {
+static gpualloc_status take_back(const void *ptr, ga_block **block, gpualloc_pool **pool) {
     ga_lane *home;
     GA_TRY(ga_lock_block(ptr, false, block, &home));
     ga_lane_take_back(home, *block);
     *pool = home->pool;
     ga_release(&home->lock);
     return GPUALLOC_OK;
+}
+
+gpualloc_status ga_withdraw(const void *ptr, ga_block **block) {
+    gpualloc_pool *pool;
+    GA_TRY(take_back(ptr, block, &pool));
+    ga_map_erase(*block);
+    return GPUALLOC_OK;
+}
+
+void ga_restore_idle(gpualloc_pool *pool, ga_block *block) {
+    ga_acquire(&pool->idle->lock);
+    ga_heap_give(&pool->idle->heap, block, 0);
+    ga_release(&pool->idle->lock);
 }
 
 static void put_idle(ga_lane *home, ga_block *block) {
@@ -97,11 +110,9 @@ gpualloc_status ga_free(void *ptr, ga_free_mode mode) {
 static gpualloc_status free_in_capture(void *ptr, const ga_order *order) {
     ga_block *block;
     ga_lane *lane;
-    GA_TRY(ga_lock_block(ptr, false, &block, &lane));
-    gpualloc_pool *pool = lane->pool;
-    ga_release(&lane->lock);
-    GA_TRY(ga_pool_lock_for(pool, order, &lane));
-    pthread_mutex_unlock(&pool->lock);
+    gpualloc_pool *pool;
+    GA_TRY(ga_pool_of(ptr, false, &pool));
+    GA_TRY(ga_capture_lane(pool, order, &lane));
     GA_TRY(take_back(ptr, &block, &pool));
     ga_acquire(&lane->lock);
     if (block->graph == lane->graph && !block->shared && pool->kind == GPUALLOC_DEVICE) {

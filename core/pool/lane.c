@@ -19,6 +19,24 @@ void ga_lane_set_aside(ga_lane *lane, ga_block *block) {
     }
 }
 
+bool ga_lane_unpark(ga_lane *lane) {
+    uint64_t gone = ga_graphs_gone;
+    if (gone == lane->graphs_gone)
+        return false;
+    lane->graphs_gone = gone;
+    ga_pile all = lane->parked;
+    lane->parked = (ga_pile){0};
+    for (ga_block *block; (block = ga_pile_pop(&all));) {
+        if (block->graph->gone) {
+            ga_graph_release(block->graph);
+            add_waiting(lane, block);
+        } else {
+            ga_pile_push(&lane->parked, block);
+        }
+    }
+    return true;
+}
+
 void ga_lane_unshelve(ga_lane *lane) {
     for (size_t shelf = 0; lane->shelved_bytes; shelf++) {
         for (ga_block *block; (block = lane->shelves[shelf]);) {

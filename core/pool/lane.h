@@ -173,6 +173,9 @@ GA_INLINE void ga_lane_put(ga_lane *lane, ga_block *block, uint64_t epoch) {
  * has one. */
 void ga_lane_set_aside(ga_lane *lane, ga_block *block);
 
+/* Leaves the blocks whose graph has gone waiting only for their fence. False if no graph has gone lately. */
+bool ga_lane_unpark(ga_lane *lane);
+
 /* Moves every range of an epoch before `epoch` from the shelves and the heap to the waiting pile. */
 void ga_lane_sort_out(ga_lane *lane, uint64_t epoch);
 

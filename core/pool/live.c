@@ -1,4 +1,4 @@
-/* Finding, describing and changing live blocks. */
+/* Finding and describing live blocks. */
 #include "base/host.h"
 #include "pool/blocks.h"
 #include "pool/region.h"
@@ -73,7 +73,7 @@ gpualloc_status ga_lock_block(const void *ptr, bool inner, ga_block **block, ga_
     return GA_LIKELY(*lane) ? GPUALLOC_OK : ga_not_a_block(ptr);
 }
 
-static gpualloc_status pool_of(const void *ptr, bool inner, gpualloc_pool **pool) {
+gpualloc_status ga_pool_of(const void *ptr, bool inner, gpualloc_pool **pool) {
     ga_block *block;
     ga_lane *lane;
     GA_TRY(ga_lock_block(ptr, inner, &block, &lane));
@@ -88,10 +88,9 @@ gpualloc_status ga_mark_shared(const void *ptr, const ga_order *order) {
     ga_graph *graph = NULL;
     if (ga_key_is_capture(order->key)) {
         gpualloc_pool *pool;
-        GA_TRY(pool_of(ptr, true, &pool));
-        GA_TRY(ga_pool_lock_for(pool, order, &lane));
+        GA_TRY(ga_pool_of(ptr, true, &pool));
+        GA_TRY(ga_capture_lane(pool, order, &lane));
         graph = lane->graph;
-        pthread_mutex_unlock(&pool->lock);
     }
     GA_TRY(ga_lock_block(ptr, true, &block, &lane));
     if (graph && block->graph && block->graph->gone) {
@@ -105,61 +104,4 @@ gpualloc_status ga_mark_shared(const void *ptr, const ga_order *order) {
     ga_release(&lane->lock);
     return taken ? GA_FAIL(UNSUPPORTED, "the block at %p already belongs to another captured graph", ptr)
                  : GPUALLOC_OK;
-}
-
-/* Returns the tail that a shrink cut off, if any. */
-static ga_block *reshape(ga_lane *home, ga_block *block, size_t size, bool *done) {
-    ga_heap *idle = &home->pool->idle->heap;
-    size_t before = block->size, capacity = ga_round_up(size, GA_GRAIN);
-    ga_lane_unshelve(home->pool->idle);
-    ga_block *right = block->right, *tail = NULL;
-    *done = capacity == before ||
-            (ga_heap_prepare(idle) &&
-             (capacity < before || (ga_heap_has(idle, right) && before + right->size >= capacity)));
-    if (!*done)
-        return NULL;
-    if (capacity != before) {
-        ga_map_erase(block);
-        if (capacity < before) {
-            tail = ga_heap_split(idle, block, capacity);
-            tail->graph = ga_graph_retain(block->graph);
-            tail->shared = block->shared;
-        } else {
-            ga_heap_carve(idle, right, ga_start(right), capacity - before);
-            ga_heap_join_right(idle, block);
-        }
-        ga_map_insert(block);
-    }
-    home->live_bytes += size - (before - block->slack);
-    home->live_capacity += capacity - before;
-    block->slack = (uint32_t)(capacity - size);
-    return tail;
-}
-
-static gpualloc_status lock_and_reshape(void *ptr, size_t size, bool *done, ga_block **tail) {
-    ga_block *block;
-    ga_lane *home;
-    GA_TRY(ga_lock_block(ptr, false, &block, &home));
-    if (home != home->pool->idle)
-        ga_acquire(&home->pool->idle->lock);
-    *tail = reshape(home, block, size, done);
-    ga_unlock_with_idle(home);
-    return GPUALLOC_OK;
-}
-
-gpualloc_status ga_resize_in_place(void *ptr, size_t size, bool *done) {
-    gpualloc_pool *pool;
-    ga_block *tail = NULL;
-    GA_TRY(pool_of(ptr, false, &pool));
-    unsigned mode = ga_relax();
-    pthread_mutex_lock(&pool->lock);
-    gpualloc_status status = lock_and_reshape(ptr, size, done, &tail);
-    /* The neighbour may have been freed, and its fence have passed unseen. */
-    if (!status && !*done && !(status = ga_harvest(pool, NULL, true)))
-        status = lock_and_reshape(ptr, size, done, &tail);
-    pthread_mutex_unlock(&pool->lock);
-    ga_unrelax(mode);
-    if (tail)
-        ga_retire(pool, tail, GA_FREE_FENCED);
-    return status;
 }

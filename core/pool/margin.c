@@ -1,4 +1,4 @@
-/* What guard mode needs from a pool: a held block in front of a live one, and freed blocks kept aside. */
+/* What guard mode needs from a pool: a held block in front of a live one. */
 #include "pool/blocks.h"
 #include "pool/region.h"
 
@@ -63,9 +63,11 @@ gpualloc_status ga_mark_painted(const void *ptr) {
 }
 
 void *ga_declaration_at(gpualloc_pool *pool, const void *ptr) {
+    if (!pool->declares)
+        return NULL;
     void *declaration = NULL;
     pthread_mutex_lock(&pool->lock);
-    for (const ga_region *slab = pool->regions; pool->declares && slab; slab = slab->next)
+    for (const ga_region *slab = pool->regions; slab; slab = slab->next)
         declaration = (uintptr_t)ptr - slab->start < slab->size ? slab->declaration : declaration;
     pthread_mutex_unlock(&pool->lock);
     return declaration;
@@ -84,19 +86,4 @@ gpualloc_status ga_remove_margin(const void *ptr) {
     pass_on(home, front, &was, asked);
     ga_release(&home->lock);
     return GPUALLOC_OK;
-}
-
-gpualloc_status ga_withdraw(const void *ptr, ga_block **block) {
-    ga_lane *home;
-    GA_TRY(ga_lock_block(ptr, false, block, &home));
-    ga_lane_take_back(home, *block);
-    ga_map_erase(*block);
-    ga_release(&home->lock);
-    return GPUALLOC_OK;
-}
-
-void ga_restore_idle(gpualloc_pool *pool, ga_block *block) {
-    ga_acquire(&pool->idle->lock);
-    ga_heap_give(&pool->idle->heap, block, 0);
-    ga_release(&pool->idle->lock);
 }

@@ -134,6 +134,10 @@ GA_INLINE ga_lane *ga_routed_lane(gpualloc_pool *pool, ga_id key) {
  * no order that is the idle lane. On failure nothing is locked. */
 gpualloc_status ga_pool_lock_for(gpualloc_pool *pool, const ga_order *order, ga_lane **lane);
 
+/* A captured order's lane needs no lock to stay its own, since the graph cannot go while it is being
+ * captured. */
+gpualloc_status ga_capture_lane(gpualloc_pool *pool, const ga_order *order, ga_lane **lane);
+
 /* ---- reclaim.c: getting freed memory back to the idle lane, and from there to the system ---- */
 
 /* Collects what has passed its fence. Unless `thorough`, a lane that has recorded no fence since the last

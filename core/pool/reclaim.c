@@ -4,30 +4,10 @@
 
 enum { SPARES_KEPT = 256 };
 
-/* Blocks whose graph has gone now wait only for their fence. */
-static bool unpark(ga_lane *lane) {
-    uint64_t gone = ga_graphs_gone;
-    if (gone == lane->graphs_gone)
-        return false;
-    lane->graphs_gone = gone;
-    ga_pile all = lane->parked;
-    lane->parked = (ga_pile){0};
-    for (ga_block *block; (block = ga_pile_pop(&all));) {
-        if (!block->graph->gone) {
-            ga_pile_push(&lane->parked, block);
-            continue;
-        }
-        ga_graph_release(block->graph);
-        ga_pile_push(&lane->waiting, block);
-        lane->fresh_aside += block->epoch == lane->heap.epoch ? block->size : 0;
-    }
-    return true;
-}
-
 static gpualloc_status collect(ga_lane *lane, bool thorough, ga_pile *ripe) {
     if (ga_lane_is_drained(lane))
         return GPUALLOC_OK;
-    bool changed = unpark(lane);
+    bool changed = ga_lane_unpark(lane);
     if (thorough || lane->sorted_epoch != lane->heap.epoch) {
         size_t before = lane->waiting.bytes;
         ga_lane_sort_out(lane, lane->heap.epoch);

@@ -131,9 +131,8 @@ gpualloc_status ga_pools_after_open(int device) {
 }
 
 gpualloc_status ga_pools_shutdown(void) {
-    while (pools) {
+    while (pools)
         GA_TRY(ga_pool_destroy(pools, GA_WAIT));
-    }
     memset(standing, 0, sizeof standing);
     memset(&ga_default_routes, 0, sizeof ga_default_routes);
     abandoned_count = 0;

@@ -319,9 +319,8 @@ gpualloc_status ga_supply(gpualloc_pool *pool, const ga_order *order, const ga_w
                   .patience = PATIENCE};
     if (ga_is_captured(order)) {
         ga_lane *lane;
-        GA_TRY(ga_pool_lock_for(pool, order, &lane));
-        job.graph = lane->graph; /* it cannot go while it is being captured */
-        pthread_mutex_unlock(&pool->lock);
+        GA_TRY(ga_capture_lane(pool, order, &lane));
+        job.graph = lane->graph;
     }
     /* Where a large block goes matters, so it is placed only after a harvest has shown all the room. */
     gpualloc_status status = want->size < GA_LARGE ? locked(&job, borrow) : GPUALLOC_OK;

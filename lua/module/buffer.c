@@ -3,10 +3,7 @@
 
 #include <string.h>
 #include <sys/mman.h>
-#include <xxhash.h>
-#if __has_include(<xxh_x86dispatch.h>) && defined(__x86_64__)
-#include <xxh_x86dispatch.h>
-#endif
+#include XXHASH_HEADER
 
 static int return_self(lua_State *L) {
     lua_settop(L, 1);

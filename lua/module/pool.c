@@ -47,10 +47,9 @@ static gal_outcome attempt_pool(lua_State *L, void *argument) {
 
 static size_t check_limit(lua_State *L, int index, size_t whole) {
     size_t limit = 0;
-    int integral = 0;
     if (gal_to_text(L, index))
         GAL_INSIST(L, gpualloc_parse_size(lua_tostring(L, index), whole, &limit));
-    else if (lua_tointegerx(L, index, &integral) > 0)
+    else if (lua_tointeger(L, index) > 0)
         limit = (size_t)lua_tointeger(L, index);
     luaL_argcheck(L, limit >= SMALLEST_LIMIT, 1, "option 'limit' is not a size of one page, 2 MiB, or more");
     return limit;
@@ -157,7 +156,9 @@ static void list_block(const gpualloc_block_info *block, void *user) {
 
 /* No Lua call is made during the walk, since an error would jump out of it. */
 static int blocks(lua_State *L) {
-    listing list = {0};
+    gpualloc_stats now;
+    GAL_INSIST(L, gpualloc_pool_stats(check_pool(L)->handle, &now));
+    listing list = {.count = now.live_blocks};
     do {
         lua_settop(L, 1);
         list.room = list.count + list.count / 8;

@@ -1,6 +1,5 @@
-/* require("gpualloc_tools"): what the stress and replay commands need from C, and embedded states must not
-
- * * get. */
+/* require("gpualloc_tools"): what the stress and replay commands need from C. Embedded states must not get
+ * it. */
 #include "tools.h"
 
 #include <gpualloc.h>
@@ -13,10 +12,7 @@
 #include <unistd.h>
 
 #define XXH_STATIC_LINKING_ONLY
-#include <xxhash.h>
-#if __has_include(<xxh_x86dispatch.h>) && defined(__x86_64__)
-#include <xxh_x86dispatch.h>
-#endif
+#include XXHASH_HEADER
 
 enum { MOST_THREADS = 16, PIECES_WORTH_A_THREAD = 4, CACHED_BYTES = 16 << 10 };
 

@@ -13,7 +13,6 @@ local LONGEST_TEXT <const> = 32 << 20
 ---@field id integer
 ---@field size integer
 ---@field kind string
----@field freed boolean?
 
 ---@class RunOptions
 ---@field seed integer
