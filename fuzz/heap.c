@@ -1,6 +1,4 @@
-/* Fuzzes the heap alone. Its model is the list of blocks taken: all the rest must be free, merged and
-
- * * findable. */
+/* Fuzzes the heap alone. All but the blocks taken must be free, merged and findable. */
 #include "heap/heap.h"
 #include "input.h"
 

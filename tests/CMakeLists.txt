@@ -19,7 +19,7 @@ endfunction()
 
 # ---- C: one contract for both back ends, and what needs the simulated device's insides ----
 
-set(contract blocks order capture pools data process driver threads inspect)
+set(contract blocks order capture pools data process devices settings driver threads inspect)
 if(GPUALLOC_LUA)
     list(APPEND contract host)
 endif()

@@ -207,33 +207,18 @@ uint64_t random_below(uint64_t *state, uint64_t bound) {
     return ga_noise_word(0, ++*state) % bound;
 }
 
-static int run_alone(const struct CMUnitTest *test) {
-    fflush(NULL);
-    pid_t child = fork();
-    if (!child)
-        exit(!rig_usable() ? SKIPPED : _cmocka_run_group_tests(rig_backend, test, 1, NULL, NULL) != 0);
-    int status;
-    waitpid(child, &status, 0);
-    return WIFEXITED(status) ? WEXITSTATUS(status) : 1;
-}
-
-/* Usage: [--apart] [PATTERN...]. With --apart each test has a process of its own, so one failure causes no
- * more. */
+/* The arguments are patterns of the tests to run; with none, all run. */
 int main(int count, char **arguments) {
-    bool apart = count > 1 && !strcmp(arguments[1], "--apart");
     size_t chosen = 0;
     for (size_t i = 0; i < test_count; i++) {
-        bool wanted = count == 1 + apart;
-        for (int argument = 1 + apart; argument < count; argument++)
+        bool wanted = count == 1;
+        for (int argument = 1; argument < count; argument++)
             wanted |= !fnmatch(arguments[argument], tests[i].name, 0);
         if (wanted && (strstr(tests[i].name, ".child_") != NULL) == !strcmp(arguments[0], "child"))
             tests[chosen++] = tests[i];
     }
-    int worst = !chosen;
-    for (size_t i = 0; apart && i < chosen; i++)
-        worst = (int)ga_max((size_t)worst, (size_t)run_alone(&tests[i]));
-    if (apart || worst)
-        return worst;
+    if (!chosen)
+        return 1;
     if (!rig_usable()) {
         puts("skipped: this machine has no GPU");
         return SKIPPED;
