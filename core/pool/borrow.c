@@ -93,10 +93,11 @@ static void adopt_holes(ga_lane *lane) {
     }
 }
 
-/* A capture keeps what it borrows for as long as its graph lives, so it takes no more than it needs. */
+/* A capture keeps what it borrows for as long as its graph lives, so it takes no more than it needs. Nor does
+ * a block that would leave only a sliver: the next small block would go there, and wall its place in. */
 static size_t reach_for(const ga_lane *lane, const ga_want *want) {
-    return ga_max(want->size,
-                  lane->graph ? 0 : ga_clamp(lane->live_capacity, SMALLEST_ADVANCE, LARGEST_ADVANCE));
+    size_t advance = ga_clamp(lane->live_capacity, SMALLEST_ADVANCE, LARGEST_ADVANCE);
+    return lane->graph || want->size > advance / 2 ? want->size : advance;
 }
 
 static gpualloc_status find_range(ga_lane *lane, const ga_want *want, ga_block *fresh, size_t patience,

@@ -105,6 +105,18 @@ TEST(streams_that_take_turns_share_their_memory) {
     assert_at_most(end(), 1.15);
 }
 
+/* As in text generation: each step needs a little more scratch, and keeps a small result. */
+TEST(small_results_do_not_wall_in_a_growing_temporary) {
+    begin(256 * GA_MIB);
+    put(0, 4 * GA_MIB, 0);
+    for (size_t step = 1; step < MOST_BLOCKS - 1; step++) {
+        put(MOST_BLOCKS - 1, GA_MIB + step * GA_KIB, 0);
+        put(step, 256, 0);
+        put(MOST_BLOCKS - 1, 0, 0);
+    }
+    assert_at_most(end(), 2);
+}
+
 TEST(jobs_finish_with_two_percent_to_spare) {
     for (size_t streams = 1; streams <= STREAMS; streams *= STREAMS) {
         begin(0);
