@@ -57,9 +57,11 @@ void ga_lane_recall(ga_lane *lane) {
     }
 }
 
-void ga_lane_sort_out(ga_lane *lane, uint64_t epoch) {
-    ga_lane_unshelve(lane);
-    for (ga_block *range = ga_heap_next(&lane->heap, NULL), *next; range; range = next) {
+void ga_lane_sort_out(ga_lane *lane, uint64_t epoch, size_t least) {
+    if (least <= GA_SHELF_LIMIT)
+        ga_lane_unshelve(lane);
+    for (ga_block *range = ga_heap_next(&lane->heap, NULL), *next; range && range->size >= least;
+         range = next) {
         next = ga_heap_next(&lane->heap, range);
         if (range->epoch < epoch) {
             ga_heap_remove(&lane->heap, range);

@@ -176,8 +176,9 @@ void ga_lane_set_aside(ga_lane *lane, ga_block *block);
 /* Leaves the blocks whose graph has gone waiting only for their fence. False if no graph has gone lately. */
 bool ga_lane_unpark(ga_lane *lane);
 
-/* Moves every range of an epoch before `epoch` from the shelves and the heap to the waiting pile. */
-void ga_lane_sort_out(ga_lane *lane, uint64_t epoch);
+/* Moves every range of an epoch before `epoch` from the shelves and the heap to the waiting pile; but none
+ * smaller than `least`. */
+void ga_lane_sort_out(ga_lane *lane, uint64_t epoch, size_t least);
 
 /* Moves the waiting blocks of an epoch before `epoch` to `out`. */
 void ga_lane_pick(ga_lane *lane, uint64_t epoch, ga_pile *out);

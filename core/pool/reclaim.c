@@ -4,13 +4,22 @@
 
 enum { SPARES_KEPT = 256 };
 
+#define LARGEST_HOLE (2 * GA_MIB)
+
+/* A busy lane keeps its holes. In other hands they would put two threads' blocks side by side, and each split
+ * and merge would then pass a record between two cores. */
+static size_t smallest_worth_taking(const ga_lane *lane) {
+    bool busy = !lane->on_probation && lane->heap.bytes <= 2 * lane->live_capacity;
+    return busy ? ga_min(lane->live_capacity / 4, LARGEST_HOLE) : 0;
+}
+
 static gpualloc_status collect(ga_lane *lane, bool thorough, ga_pile *ripe) {
     if (ga_lane_is_drained(lane))
         return GPUALLOC_OK;
     bool changed = ga_lane_unpark(lane);
     if (thorough || lane->sorted_epoch != lane->heap.epoch) {
         size_t before = lane->waiting.bytes;
-        ga_lane_sort_out(lane, lane->heap.epoch);
+        ga_lane_sort_out(lane, lane->heap.epoch, thorough ? 0 : smallest_worth_taking(lane));
         lane->sorted_epoch = lane->heap.epoch;
         changed |= lane->waiting.bytes != before;
     }
@@ -30,7 +39,7 @@ static gpualloc_status collect(ga_lane *lane, bool thorough, ga_pile *ripe) {
 /* What the graph allocated is idle once it has gone. What it was given may also be in use by work from before
  * the capture, where no fence could be recorded, so that goes on to the plain lane. */
 static void dissolve(ga_lane *lane, ga_pile *ripe, ga_pile *inherited) {
-    ga_lane_sort_out(lane, UINT64_MAX);
+    ga_lane_sort_out(lane, UINT64_MAX, 0);
     ga_lane_pick(lane, UINT64_MAX, ripe);
     for (ga_block *block; (block = ga_pile_pop(&lane->parked));) {
         bool own = block->graph == lane->graph && !block->shared;
@@ -96,7 +105,7 @@ gpualloc_status ga_harvest(gpualloc_pool *pool, const ga_lane *except, bool thor
 
 static void take_unfenced(ga_lane *lane, ga_pile *taken) {
     ga_pile all = {0};
-    ga_lane_sort_out(lane, UINT64_MAX);
+    ga_lane_sort_out(lane, UINT64_MAX, 0);
     ga_lane_pick(lane, UINT64_MAX, &all);
     for (ga_block *block; (block = ga_pile_pop(&all));) {
         block->graph = NULL;
