@@ -6,8 +6,8 @@
 #define WORTH_SHARING (2 * GA_MIB)
 #define BEYOND_CACHE (32 * GA_MIB)
 
-/* The bus runs at half speed on lines that a core still has in its cache. So uploads bypass the cache, and
- * the slots together are larger than all the helpers' caches, which a download's reads fill. */
+/* The bus runs at half speed on lines that a core still has in its cache. So the slots together are larger
+ * than all the helpers' caches, and an upload too small to flush those bypasses them. */
 #define SMALLEST_PIECE GA_MIB
 #define LARGEST_PIECE (8 * GA_MIB)
 
@@ -35,7 +35,7 @@ typedef struct ends {
 
 static gpualloc_status send_up(ga_relay *relay, size_t offset, size_t size, char *slot) {
     const ends *job = relay->job;
-    ga_bulk_copy(slot, job->src + offset, size, true);
+    ga_bulk_copy(slot, job->src + offset, size, relay->total < BEYOND_CACHE);
     return ga_queue_copy(relay->queue, job->dst + offset, slot, size);
 }
 
