@@ -4,6 +4,9 @@
 
 #include <sys/mman.h>
 
+#define HUGE_PAGE (GA_CROWD_SPAN / GA_GRAIN * sizeof(ga_slot))
+
+static_assert(HUGE_PAGE == GA_UNIT, "zones are aligned to a huge page");
 static_assert(GA_GRAIN == 1 << GA_GRAIN_BITS, "tier 0 has a slot for every grain");
 
 _Atomic(ga_zone *) ga_zones[1 << (GA_ADDRESS_BITS - GA_ZONE_BITS)];
@@ -38,6 +41,11 @@ gpualloc_status ga_map_cover(uintptr_t start, size_t size) {
     for (uintptr_t unit = start; unit < last; unit += GA_UNIT)
         GA_POKE(*cover_flag(ga_zone_of(unit), unit), true);
     return GPUALLOC_OK;
+}
+
+void ga_map_expect_crowd(uintptr_t start, size_t size) {
+    for (uintptr_t at = ga_round_down(start, GA_CROWD_SPAN); at < start + size; at += GA_CROWD_SPAN)
+        madvise((void *)ga_zone_slot(ga_zone_of(at), at, 0), HUGE_PAGE, MADV_HUGEPAGE);
 }
 
 void ga_map_uncover(uintptr_t start, size_t size) {

@@ -94,5 +94,10 @@ gpualloc_status ga_map_cover(uintptr_t start, size_t size);
 void ga_map_uncover(uintptr_t start, size_t size);
 bool ga_map_covers(uintptr_t address);
 
+/* Says that small blocks will fill covered memory, so that its part of tier 0 may as well be huge pages. One
+ * serves this many addresses. */
+#define GA_CROWD_SPAN (64 * GA_MIB)
+void ga_map_expect_crowd(uintptr_t start, size_t size);
+
 /* Frees the tables. Nothing else may be running. */
 void ga_map_shutdown(void);

@@ -22,6 +22,9 @@ gpualloc_status ga_regions_grow(gpualloc_pool *pool, ga_lane *lane, ga_growth *g
     if (growth->size > pool->limit)
         return GA_FAIL(OUT_OF_MEMORY, "%s is more than the pool may ever hold", ga_pretty(growth->size).text);
     GA_TRY((pool->page_size ? ga_pages_grow : ga_slabs_grow)(pool, lane, growth, fresh));
+    /* A small request seldom makes a large pool grow, unless the pool is filling with small blocks. */
+    if (growth->size <= GA_SHELF_LIMIT && pool->held > GA_CROWD_SPAN)
+        ga_map_expect_crowd(ga_start(*fresh), (*fresh)->size);
     pool->peak_held = ga_max(pool->peak_held, pool->held);
     return GPUALLOC_OK;
 }
