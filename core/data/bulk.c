@@ -19,6 +19,18 @@ typedef struct copy {
     bool bypasses_cache;
 } copy;
 
+#ifdef __SSE2__
+/* All loads come first. One that followed a store to the same offset in another page would wait for it, and
+ * flush the line half written: ten times slower, and malloc's 16-byte header causes just that. */
+static void stream_line(__m128i *dst, const __m128i *src) {
+    __m128i parts[GA_CACHE_LINE / sizeof *src];
+    for (size_t i = 0; i < GA_COUNT(parts); i++)
+        parts[i] = _mm_loadu_si128(src + i);
+    for (size_t i = 0; i < GA_COUNT(parts); i++)
+        _mm_stream_si128(dst + i, parts[i]);
+}
+#endif
+
 /* An ordinary store first reads the line that it overwrites. memcpy avoids that only in copies far larger
  * than a share. */
 static void *stream_bytes(void *dst, const void *src, size_t size) {
@@ -30,9 +42,7 @@ static void *stream_bytes(void *dst, const void *src, size_t size) {
     memcpy(dst, src, head);
     for (size_t step = 0; step < strand; step += GA_CACHE_LINE)
         for (size_t line = head + step; line < done; line += strand)
-            for (size_t part = 0; part < GA_CACHE_LINE; part += sizeof(__m128i))
-                _mm_stream_si128((__m128i *)((char *)dst + line + part),
-                                 _mm_loadu_si128((const __m128i *)((const char *)src + line + part)));
+            stream_line((__m128i *)((char *)dst + line), (const __m128i *)((const char *)src + line));
     _mm_sfence();
 #endif
     return memcpy((char *)dst + done, (const char *)src + done, size - done);
