@@ -9,6 +9,7 @@
 #define GA_MIB ((size_t)1 << 20)
 #define GA_GIB ((size_t)1 << 30)
 #define GA_CACHE_LINE ((size_t)64)
+#define GA_HUGE_PAGE (2 * GA_MIB)
 
 /* Sizes and alignments stay at or below this, so their sums and roundings cannot wrap. */
 #define GA_SIZE_LIMIT ((size_t)1 << 46)

@@ -48,13 +48,18 @@ static void *stream_bytes(void *dst, const void *src, size_t size) {
     return memcpy((char *)dst + done, (const char *)src + done, size - done);
 }
 
+/* Shares that run together lie in different huge pages. In fresh memory they would otherwise all fault on the
+ * same one, and each clear a page that only one can keep. */
 static void copy_share(void *argument, size_t share) {
     const copy *whole = argument;
-    size_t offset = share * SHARE;
-    (whole->bypasses_cache ? stream_bytes : memcpy)(whole->dst + offset, whole->src + offset,
-                                                    ga_min(SHARE, whole->size - offset));
+    size_t pages = ga_pieces(whole->size, GA_HUGE_PAGE),
+           offset = share % pages * GA_HUGE_PAGE + share / pages * SHARE;
+    if (offset < whole->size)
+        (whole->bypasses_cache ? stream_bytes : memcpy)(whole->dst + offset, whole->src + offset,
+                                                        ga_min(SHARE, whole->size - offset));
 }
 
 void ga_bulk_copy(void *dst, const void *src, size_t size, bool bypasses_cache) {
-    ga_crew_run(copy_share, &(copy){dst, src, size, bypasses_cache}, ga_pieces(size, SHARE));
+    size_t shares = ga_pieces(size, GA_HUGE_PAGE) * ga_pieces(ga_min(size, GA_HUGE_PAGE), SHARE);
+    ga_crew_run(copy_share, &(copy){dst, src, size, bypasses_cache}, shares);
 }

@@ -6,8 +6,8 @@
 
 enum { BATCH = 64 };
 
-/* One huge page. Record 0 links the chunks. */
-#define CHUNK_BYTES (2 * GA_MIB)
+/* Record 0 links the chunks. */
+#define CHUNK_BYTES GA_HUGE_PAGE
 #define CHUNK_RECORDS (CHUNK_BYTES / sizeof(ga_block))
 
 static struct {

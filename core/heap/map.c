@@ -4,9 +4,6 @@
 
 #include <sys/mman.h>
 
-#define HUGE_PAGE (GA_CROWD_SPAN / GA_GRAIN * sizeof(ga_slot))
-
-static_assert(HUGE_PAGE == GA_UNIT, "zones are aligned to a huge page");
 static_assert(GA_GRAIN == 1 << GA_GRAIN_BITS, "tier 0 has a slot for every grain");
 
 _Atomic(ga_zone *) ga_zones[1 << (GA_ADDRESS_BITS - GA_ZONE_BITS)];
@@ -17,7 +14,7 @@ static size_t lowest_zone = SIZE_MAX, highest_zone;
 static gpualloc_status add_zone(size_t index) {
     ga_acquire(&zones_lock);
     ga_zone *zone = ga_zones[index];
-    if (!zone && (zone = ga_host_map(sizeof(ga_zone), GA_UNIT))) {
+    if (!zone && (zone = ga_host_map(sizeof(ga_zone), GA_HUGE_PAGE))) {
         /* One block would otherwise cost a huge page of table. */
         madvise(zone, sizeof(ga_zone), MADV_NOHUGEPAGE);
         ga_zones[index] = zone;
@@ -45,7 +42,7 @@ gpualloc_status ga_map_cover(uintptr_t start, size_t size) {
 
 void ga_map_expect_crowd(uintptr_t start, size_t size) {
     for (uintptr_t at = ga_round_down(start, GA_CROWD_SPAN); at < start + size; at += GA_CROWD_SPAN)
-        madvise((void *)ga_zone_slot(ga_zone_of(at), at, 0), HUGE_PAGE, MADV_HUGEPAGE);
+        madvise((void *)ga_zone_slot(ga_zone_of(at), at, 0), GA_HUGE_PAGE, MADV_HUGEPAGE);
 }
 
 void ga_map_uncover(uintptr_t start, size_t size) {

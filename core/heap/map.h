@@ -96,7 +96,7 @@ bool ga_map_covers(uintptr_t address);
 
 /* Says that small blocks will fill covered memory, so that its part of tier 0 may as well be huge pages. One
  * serves this many addresses. */
-#define GA_CROWD_SPAN (64 * GA_MIB)
+#define GA_CROWD_SPAN (GA_HUGE_PAGE / sizeof(ga_slot) * GA_GRAIN)
 void ga_map_expect_crowd(uintptr_t start, size_t size);
 
 /* Frees the tables. Nothing else may be running. */
