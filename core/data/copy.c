@@ -6,10 +6,13 @@
 #define WORTH_SHARING (2 * GA_MIB)
 #define BEYOND_CACHE (32 * GA_MIB)
 
-/* The bus runs at half speed on lines that a core still has in its cache. So the slots together are larger
- * than all the helpers' caches, and an upload too small to flush those bypasses them. */
 #define SMALLEST_PIECE GA_MIB
 #define LARGEST_PIECE (8 * GA_MIB)
+
+/* The bus runs at half speed on lines that a core still has in its own cache. So a download's slots together
+ * are larger than all the helpers' caches, and an upload too small to flush those bypasses them. A large
+ * upload writes fastest to slots that are few enough to stay in the shared cache. */
+enum { UPLOAD_SLOTS = 3 };
 
 /* An overlapping copy goes in pieces of the distance moved, or through scratch memory where those
  * are small. */
@@ -58,11 +61,12 @@ static gpualloc_status stage(const ga_queue *queue, ga_span dst, ga_span src) {
         .queue = queue,
         .total = dst.size,
         .piece =
-            ga_clamp(ga_round_up(dst.size / GA_RELAY_SLOTS, SMALLEST_PIECE), SMALLEST_PIECE, LARGEST_PIECE),
+            ga_clamp(ga_round_up(dst.size / GA_MOST_SLOTS, SMALLEST_PIECE), SMALLEST_PIECE, LARGEST_PIECE),
         .unit_bytes = 1,
         .send = up ? send_up : send_down,
         .receive = up ? NULL : receive_down,
         .job = &(ends){dst.start, src.start},
+        .slots = up ? UPLOAD_SLOTS : GA_MOST_SLOTS,
     });
 }
 

@@ -13,10 +13,10 @@ static gpualloc_status mark(const ga_queue *queue, ga_event *event) {
 /* The last piece needs no event: the stream's end is its end. */
 static gpualloc_status pass_pieces(ga_relay *relay, char *slots, ga_event *events) {
     size_t piece = relay->piece, pieces = ga_pieces(relay->total, piece);
-    for (size_t next = 0; next < pieces + GA_RELAY_SLOTS; next++) {
-        size_t index = next % GA_RELAY_SLOTS, done = next - GA_RELAY_SLOTS;
+    for (size_t next = 0; next < pieces + relay->slots; next++) {
+        size_t index = next % relay->slots, done = next - relay->slots;
         char *slot = slots + ga_min(index, pieces - 1) * piece * relay->unit_bytes;
-        if (next >= GA_RELAY_SLOTS) {
+        if (next >= relay->slots) {
             GA_TRY(done + 1 < pieces
                        ? ga_checked(ga_driver.event_synchronize(events[index]), "wait for an event")
                        : ga_queue_wait(relay->queue));
@@ -33,12 +33,13 @@ static gpualloc_status pass_pieces(ga_relay *relay, char *slots, ga_event *event
 
 gpualloc_status ga_relay_run(ga_relay *relay) {
     char *slots;
-    size_t bytes = ga_min(relay->total, GA_RELAY_SLOTS * relay->piece) * relay->unit_bytes;
+    relay->slots = relay->slots ? relay->slots : GA_MOST_SLOTS;
+    size_t bytes = ga_min(relay->total, relay->slots * relay->piece) * relay->unit_bytes;
     bytes = ga_round_up(bytes, (size_t)1 << ga_log2(bytes)); /* a power of two, so that few slabs serve all */
     GA_TRY(ga_scratch_alloc(relay->queue, GPUALLOC_PINNED, bytes, &slots));
-    ga_event events[GA_RELAY_SLOTS] = {0};
+    ga_event events[GA_MOST_SLOTS] = {0};
     gpualloc_status status = pass_pieces(relay, slots, events);
-    for (size_t index = 0; index < GA_RELAY_SLOTS && events[index]; index++)
+    for (size_t index = 0; index < relay->slots && events[index]; index++)
         ga_driver.event_destroy(events[index]);
     ga_free(slots, status ? GA_FREE_DEFERRED : GA_FREE_IDLE);
     return status;

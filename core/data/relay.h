@@ -4,7 +4,7 @@
 
 #include "data/queue.h"
 
-enum { GA_RELAY_SLOTS = 8 };
+enum { GA_MOST_SLOTS = 8 };
 
 typedef struct ga_relay ga_relay;
 struct ga_relay {
@@ -14,6 +14,7 @@ struct ga_relay {
     gpualloc_status (*send)(ga_relay *relay, size_t first, size_t count, char *slot);
     void (*receive)(ga_relay *relay, size_t first, size_t count, const char *slot);
     void *job;
+    size_t slots; /* 0 for the most */
 };
 
 /* All work is done when it returns success. Not for use in a capture. */
